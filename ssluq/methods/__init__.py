@@ -1,0 +1,40 @@
+"""Training methods: each is a loss and an inference rule."""
+
+from ssluq.methods.base import Method
+from ssluq.methods.ei import EI
+from ssluq.methods.equivariant_splitting import EquivariantSplitting
+from ssluq.methods.neighbor2neighbor import Neighbor2Neighbor
+from ssluq.methods.noise2self import Noise2Self
+from ssluq.methods.noisier2noise import Noisier2Noise
+from ssluq.methods.r2r import R2R
+from ssluq.methods.ssdu import SSDU
+from ssluq.methods.supervised import Supervised
+from ssluq.methods.sure import SURE, UNSURE
+
+BY_NAME: dict[str, Method] = {
+    "noise2self": Noise2Self(),
+    "ei": EI(),
+    "ssdu": SSDU(),
+    "noisier2noise": Noisier2Noise(),
+    "sure": SURE(),
+    "unsure": UNSURE(),
+    "r2r": R2R(),
+    "neighbor2neighbor": Neighbor2Neighbor(),
+    "equivariant_splitting": EquivariantSplitting(),
+    "supervised": Supervised(),
+}
+
+__all__ = [
+    "BY_NAME",
+    "EI",
+    "R2R",
+    "SSDU",
+    "SURE",
+    "UNSURE",
+    "EquivariantSplitting",
+    "Method",
+    "Neighbor2Neighbor",
+    "Noise2Self",
+    "Noisier2Noise",
+    "Supervised",
+]

@@ -1,0 +1,101 @@
+"""Symmetries of a signal distribution.
+
+A random key names a group element: `apply(key, x)` is Tx and `invert(key, x)` is T⁻¹x. Groups
+act on the first axis of a 1-D signal and on the first two axes of anything else. Every element
+permutes entries, so T⁻¹ = Tᵀ exactly. `a * b` draws an element of each.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+
+class Group(struct.PyTreeNode):
+    """The group with one element, the identity. Subclasses override `apply` and `invert`."""
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return x
+
+    def invert(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return x
+
+    def narrowed(self, share: ArrayLike) -> "Group":
+        """The same group with its range, if it has one, cut to this share."""
+        return self
+
+    def __mul__(self, other: "Group") -> "Group":
+        return Product(self, other)
+
+
+class Shifts(Group):
+    """Circular shifts of up to `extent` times half the signal's size, and at least one pixel."""
+
+    extent: ArrayLike = 1.0
+
+    def _roll(self, key: jax.Array, x: jax.Array, sign: int) -> jax.Array:
+        sizes = jnp.array(x.shape[:2])
+        limit = jnp.maximum(jnp.ceil(self.extent * sizes / 2), 1).astype(int)
+        # At full range the two ends are one shift, which must not be drawn twice as often.
+        shifts = jax.random.randint(key, sizes.shape, -limit, jnp.minimum(limit + 1, sizes - limit))
+        for axis, size in enumerate(x.shape[:2]):
+            x = jnp.take(x, (jnp.arange(size) - sign * shifts[axis]) % size, axis, mode="clip")
+        return x
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._roll(key, x, 1)
+
+    def invert(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._roll(key, x, -1)
+
+    def narrowed(self, share: ArrayLike) -> "Group":
+        return Shifts(jnp.multiply(self.extent, share))
+
+
+class Flips(Group):
+    """A mirror image along each axis, with probability one half."""
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        for axis, flip in enumerate(jax.random.bernoulli(key, shape=(min(x.ndim, 2),))):
+            x = jnp.where(flip, jnp.flip(x, axis), x)
+        return x
+
+    invert = apply
+
+
+class Rotations(Group):
+    """Quarter turns of a square image; half turns of any other, so that shapes are kept."""
+
+    def _turn(self, key: jax.Array, x: jax.Array, sign: int) -> jax.Array:
+        half, quarter = jax.random.bernoulli(key, shape=(2,))
+        x = jnp.where(half, jnp.flip(x, tuple(range(min(x.ndim, 2)))), x)
+        if x.ndim > 1 and x.shape[0] == x.shape[1]:
+            x = jnp.where(quarter, jnp.rot90(x, sign), x)
+        return x
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._turn(key, x, 1)
+
+    def invert(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._turn(key, x, -1)
+
+
+class Product(Group):
+    """An element of `first`, then an independent one of `second`."""
+
+    first: Group
+    second: Group
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        first_key, second_key = jax.random.split(key)
+        return self.second.apply(second_key, self.first.apply(first_key, x))
+
+    def invert(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        first_key, second_key = jax.random.split(key)
+        return self.first.invert(first_key, self.second.invert(second_key, x))
+
+    def narrowed(self, share: ArrayLike) -> "Group":
+        return Product(self.first.narrowed(share), self.second.narrowed(share))
+
+
+SHIFTS_AND_FLIPS = Shifts() * Flips()

@@ -1,0 +1,129 @@
+"""Jacobian diagonals and traces from Jacobian-vector products.
+
+Entries that share a colour share one probe, each with a random sign. The estimate of the
+diagonal is unbiased for any colouring, and exact once no output depends on two entries of one
+colour: a network of radius r needs (r + 1)² probes per channel at any image size.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssluq.linalg import LinearMap, full_precision
+
+EXACT_SIZE = 1024
+_ENTRIES_AT_ONCE = 2**14
+
+
+@dataclasses.dataclass(frozen=True)
+class Probes:
+    """How to probe a Jacobian.
+
+    Attributes:
+      period: Entries this far apart along the first two axes share a probe. None gives every
+        entry its own, which is exact for any function.
+      draws: Independent sets of signs. Their disagreement measures the probing error, so two
+        draws that agree establish that the result is exact.
+    """
+
+    period: int | None = None
+    draws: int = 2
+
+    @classmethod
+    def default(cls, shape: tuple[int, ...]) -> "Probes":
+        """Exact up to `EXACT_SIZE` entries; beyond that, two draws of 16 probes a channel."""
+        return cls() if math.prod(shape) <= EXACT_SIZE else cls(4 if len(shape) > 1 else 16)
+
+    def colours(self, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
+        """Each entry's colour, and the number of colours."""
+        spatial = [min(self.period or size, size) for size in shape[:2]]
+        cell = (*spatial, *shape[2:])
+        return jnp.ravel_multi_index(tuple(jnp.indices(shape)), cell, mode="wrap"), math.prod(cell)
+
+
+class Diagonal(NamedTuple):
+    """A Jacobian diagonal, and the per-entry variance that probing left in it."""
+
+    value: jax.Array
+    variance: jax.Array
+
+
+def probe(
+    key: jax.Array, form: Callable[[jax.Array], Any], like: jax.Array, probes: Probes
+) -> Any:
+    """Sums `form(v)` over each draw's probes v, and stacks the draws on a leading axis.
+
+    With `form(v) = v * (M @ v)`, each draw is an unbiased estimate of the diagonal of M.
+    """
+    colours, count = probes.colours(like.shape)
+    at_once = max(n for n in range(1, count + 1) if n == 1 or _fits(n, count, like.size))
+    chunks = jnp.arange(count).reshape(-1, at_once)
+
+    def draw(signs: jax.Array) -> Any:
+        def chunk_sum(chunk: jax.Array) -> Any:
+            terms = jax.vmap(lambda colour: form(signs * (colours == colour)))(chunk)
+            return jax.tree.map(lambda term: term.sum(0), terms)
+
+        if len(chunks) == 1:
+            return chunk_sum(chunks[0])
+        return jax.lax.scan(
+            lambda total, chunk: (jax.tree.map(jnp.add, total, chunk_sum(chunk)), None),
+            jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_sum, chunks[0])),
+            chunks,
+        )[0]
+
+    if count == like.size:
+        return jax.tree.map(lambda total: total[None], draw(jnp.ones_like(like)))
+    return jax.lax.map(draw, jax.random.rademacher(key, (probes.draws, *like.shape), like.dtype))
+
+
+def _fits(at_once: int, count: int, size: int) -> bool:
+    return count % at_once == 0 and at_once * size <= _ENTRIES_AT_ONCE
+
+
+def variance_of_mean(draws: jax.Array) -> jax.Array:
+    """The variance of the mean over the leading axis; zero when there is one draw."""
+    return draws.var(0) / max(len(draws) - 1, 1)
+
+
+@full_precision()
+def diagonal(
+    key: jax.Array, function: LinearMap, x: jax.Array, probes: Probes | None = None
+) -> Diagonal:
+    """The diagonal of the Jacobian of `function` at `x`. Its sum is the divergence."""
+    _, jvp = jax.linearize(function, x)
+    draws = probe(key, lambda v: v * jvp(v), x, probes or Probes.default(x.shape))
+    return Diagonal(draws.mean(0), variance_of_mean(draws))
+
+
+def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -> int:
+    """The furthest that `function` carries a change at one pixel, over some random pixels.
+
+    `Probes(radius + 1)` is then exact. A global step, such as a normalisation or a Fourier
+    operator, shows up as a radius of the order of the image. Not for use under `jit`: the
+    result sets a shape.
+    """
+    _, jvp = jax.linearize(function, x)
+    sizes = np.array(x.shape[:2])
+    furthest = 0
+    for pixel in np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes)):
+        reached = np.argwhere(jvp(jnp.zeros_like(x).at[tuple(pixel)].set(1.0)))[:, : len(sizes)]
+        furthest = max(furthest, int(np.abs(reached - pixel).max(initial=0)))
+    return furthest
+
+
+@full_precision()
+def tangent(function: LinearMap, x: jax.Array) -> LinearMap:
+    """The affine map with the value and Jacobian of `function` at `x`, held as a matrix.
+
+    Several first-order tools can then share one set of network passes.
+    """
+    value, jvp = jax.linearize(function, x)
+    basis = jnp.eye(x.size, dtype=x.dtype).reshape(-1, *x.shape)
+    columns = jax.lax.map(jvp, basis, batch_size=max(_ENTRIES_AT_ONCE // value.size, 1))
+    return lambda z: value + jnp.tensordot((z - x).ravel(), columns, 1, precision="highest")

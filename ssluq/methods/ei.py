@@ -1,0 +1,32 @@
+"""Equivariant Imaging, in its form for noisy data (Chen et al., arXiv 2111.12855)."""
+
+import dataclasses
+
+import jax
+
+from ssluq.groups import SHIFTS_AND_FLIPS, Group
+from ssluq.methods.base import Method
+from ssluq.methods.sure import stein_terms
+from ssluq.metrics import mse
+from ssluq.networks import Net
+from ssluq.observation import Observation
+
+
+@dataclasses.dataclass(frozen=True)
+class EI(Method):
+    """SURE + w‖Tx̂ − f(ATx̂ + noise)‖², for a random element T of the group.
+
+    The group must not commute with A: shifts restore nothing that a circular blur removes.
+    """
+
+    group: Group = SHIFTS_AND_FLIPS
+    weight: float = 1.0
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        probe_key, group_key, noise_key = jax.random.split(key, 3)
+        x, misfit, divergence = stein_terms(net, probe_key, observation)
+        moved = self.group.apply(group_key, x)
+        clean = observation.operator(moved)
+        noise = observation.noise.gaussian(noise_key, jax.lax.stop_gradient(clean))
+        equivariance = mse(net(observation.with_y(clean + noise)), moved)
+        return misfit - observation.noise_variance + 2 * divergence + self.weight * equivariance

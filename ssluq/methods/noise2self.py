@@ -1,0 +1,37 @@
+"""Noise2Self (Batson and Royer, arXiv 1901.11365)."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from ssluq.methods.base import Method
+from ssluq.methods.splitting import blind_average, hidden_loss
+from ssluq.networks import Net
+from ssluq.observation import Observation
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise2Self(Method):
+    """Partitions the measurements and predicts each part J with that part hidden.
+
+    The loss is ‖(Af(y_−J) − y)_J‖², for one random J a step. It needs independent noise.
+
+    Attributes:
+      parts: The size of the partition.
+      invariant: Keep the masking at inference, so that no predicted measurement depends on its
+        own value. Denoising needs it, since there the visible outputs are never trained.
+    """
+
+    parts: int = 5
+    invariant: bool = False
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        index = jax.random.randint(key, (), 0, self.parts)
+        return hidden_loss(net, observation, observation.operator.part(index, self.parts))
+
+    def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        if not self.invariant:
+            return net(observation)
+        parts = jax.vmap(lambda index: observation.operator.part(index, self.parts))
+        return blind_average(net, observation, parts(jnp.arange(self.parts)))

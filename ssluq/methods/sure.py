@@ -1,0 +1,59 @@
+"""Training by Stein's unbiased risk estimate, with a known or an unknown noise level."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from ssluq.methods.base import Method
+from ssluq.metrics import masked_mean, mse
+from ssluq.networks import Net
+from ssluq.observation import Observation
+
+
+def stein_terms(
+    net: Net, key: jax.Array, observation: Observation
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """f(y), the misfit ‖y − h‖²/m, and tr(JΣ)/m from one probe of random signs."""
+    y, operator, noise = observation.y, observation.operator, observation.noise
+    signs = jax.random.rademacher(key, y.shape, y.dtype)
+    probe = jnp.where(operator.mask, noise.std(y) * noise.colour(signs), 0)
+    x, change = jax.jvp(lambda y: net(observation.with_y(y)), (y,), (probe,))
+    divergence = masked_mean(probe * operator(change), operator.mask)
+    return x, mse(operator(x), y, operator.mask), divergence
+
+
+@dataclasses.dataclass(frozen=True)
+class SURE(Method):
+    """‖y − h‖² − tr Σ + 2 tr(JΣ), unbiased for ‖A(x̂ − x)‖² (Metzler et al., arXiv 1805.10531).
+
+    It follows the noise model, signal-dependent or correlated, and is blind to the null space.
+    """
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        _, misfit, divergence = stein_terms(net, key, observation)
+        return misfit - observation.noise_variance + 2 * divergence
+
+
+@dataclasses.dataclass(frozen=True)
+class UNSURE(Method):
+    """SURE with a multiplier η in place of σ² (Tachella et al., arXiv 2409.01985).
+
+    Ascent on η drives the mean divergence to zero, so the stated noise level is only where η
+    starts. The final η is no estimate of the noise.
+
+    Attributes:
+      speed: How much faster than the weights log η moves.
+    """
+
+    speed: float = 10.0
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        _, misfit, divergence = stein_terms(net, key, observation)
+        # The same value with its gradient reversed turns the optimiser's descent into ascent.
+        ascending = 2 * jax.lax.stop_gradient(net.multiplier) - net.multiplier
+        return misfit + 2 * jnp.exp(self.speed * ascending) * divergence
+
+    def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        # The training loss moves with η, so it cannot compare two checkpoints.
+        return SURE().loss(net, key, observation)

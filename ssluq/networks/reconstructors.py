@@ -1,0 +1,94 @@
+"""Networks from an observation to an image. They expect signals of roughly unit size."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from flax import struct
+
+from ssluq.linalg import divide
+from ssluq.networks.layers import ResNet, UNet
+from ssluq.observation import Observation
+
+
+def _with_channels(x: jax.Array) -> jax.Array:
+    return x if x.ndim == 3 else x[..., None]
+
+
+class Denoiser(nn.Module):
+    """y plus a correction computed from y and its noise variance. For pixel operators."""
+
+    body: nn.Module = UNet()
+
+    @nn.compact
+    def __call__(self, observation: Observation) -> jax.Array:
+        measured = _with_channels(observation.operator.support)
+        y = jnp.where(measured, _with_channels(observation.y), 0)
+        if jnp.ndim(observation.operator.mask):
+            window = (3,) * (y.ndim - 1)
+            totals = [nn.avg_pool(v, window, padding="SAME") for v in (y, measured * 1.0)]
+            y = jnp.where(measured, y, divide(*totals))
+        variance = observation.noise.variance(y.reshape(observation.y.shape))
+        # The sign of the second input marks the pixels that were filled in.
+        features = jnp.concatenate([y, jnp.where(measured, 4 * _with_channels(variance), -1)], -1)
+        return (y + self.body(features, y.shape[-1]) / 4).reshape(observation.y.shape)
+
+
+class Unrolled(nn.Module):
+    """Alternates a learned correction with a data-consistency step. For any operator.
+
+    Attributes:
+      body: The correction. Each stage has its own weights unless `shared`.
+      stages: The number of corrections.
+      memory: Extra channels that each stage hands to the next.
+      trust: The variance of a stage's error, against which the noise is weighed in the
+        data-consistency step x + Aᵀ(AAᵀ + σ²/trust)⁻¹(y − Ax).
+      shared: Whether all stages use one set of weights.
+    """
+
+    body: nn.Module = ResNet(16, 1)
+    stages: int = 3
+    memory: int = 4
+    trust: float = 0.1
+    shared: bool = False
+
+    @nn.compact
+    def __call__(self, observation: Observation) -> jax.Array:
+        operator = observation.operator
+        damping = observation.noise_variance / self.trust
+        steps = self.param("steps", nn.initializers.ones, (self.stages,))
+
+        def pull(x: jax.Array) -> jax.Array:
+            residual = observation.y - operator(x.reshape(operator.shape))
+            return _with_channels(operator.backproject(residual, damping))
+
+        x = change = _with_channels(operator.backproject(observation.y, damping))
+        channels = x.shape[-1]
+        memory = jnp.zeros((*x.shape[:-1], self.memory), x.dtype)
+        for stage in range(self.stages):
+            body = self.body if self.shared else self.body.copy(name=f"stage_{stage}")
+            output = body(jnp.concatenate([x, change, memory], -1), channels + self.memory)
+            x, memory = x + output[..., :channels], memory + output[..., channels:]
+            change = pull(x)
+            x += steps[stage] * change
+        return x.reshape(operator.shape)
+
+
+class Net(struct.PyTreeNode):
+    """A linen module bound to its weights: a function from an observation to an image.
+
+    Attributes:
+      multiplier: A scalar that is trained with the weights, for a loss with a constraint.
+    """
+
+    module: nn.Module = struct.field(pytree_node=False)
+    params: Any
+    multiplier: jax.Array
+
+    @classmethod
+    def init(cls, key: jax.Array, module: nn.Module, observation: Observation) -> "Net":
+        return cls(module, module.init(key, observation)["params"], jnp.zeros(()))
+
+    def __call__(self, observation: Observation) -> jax.Array:
+        return self.module.apply({"params": self.params}, observation)  # type: ignore[return-value]

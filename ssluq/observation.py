@@ -1,0 +1,113 @@
+"""What was measured and how: one observation, or a batch of them. Never a clean image."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+from ssluq.metrics import masked_mean
+from ssluq.noise import Noise
+from ssluq.operators import Operator
+
+
+class Observation(struct.PyTreeNode):
+    """y = Ax + ε. Entries of y outside the operator's support are ignored."""
+
+    y: jax.Array
+    operator: Operator
+    noise: Noise
+
+    @classmethod
+    def simulate(cls, key: jax.Array, x: jax.Array, operator: Operator, noise: Noise) -> "Observation":
+        """One noisy measurement of `x`."""
+        return cls(jnp.where(operator.mask, noise.sample(key, operator(x)), 0), operator, noise)
+
+    def with_y(self, y: jax.Array) -> "Observation":
+        """The same experiment with other measured values."""
+        return self.replace(y=jnp.where(self.operator.mask, y, 0))
+
+    def without(self, hidden: ArrayLike) -> "Observation":
+        """The observation with the `hidden` entries erased from both y and the operator."""
+        return self.replace(operator=self.operator.restrict(jnp.logical_not(hidden))).with_y(self.y)
+
+    @property
+    def noise_variance(self) -> jax.Array:
+        """The mean noise variance of the measured entries."""
+        return jnp.maximum(masked_mean(self.noise.variance(self.y), self.operator.mask), 0)
+
+
+Estimator = Callable[[jax.Array, Observation], jax.Array]
+"""A reconstructor: `(key, observation) -> image`."""
+
+
+class Batch(struct.PyTreeNode):
+    """Observations of one shape. An operator or noise that they share is stored once.
+
+    Attributes:
+      stacked: An observation whose every leaf has a leading axis, of length one where shared.
+    """
+
+    stacked: Observation
+
+    @classmethod
+    def of(cls, ys: ArrayLike, operator: Operator, noise: Noise) -> "Batch":
+        """Measurements along the first axis of `ys`, all with one operator and noise."""
+        operator, noise = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (operator, noise))
+        return cls(Observation(jnp.asarray(ys), operator, noise))
+
+    @classmethod
+    def stack(cls, observations: Sequence[Observation]) -> "Batch":
+        """Observations that may each have their own operator and noise."""
+
+        def join(*leaves: ArrayLike) -> jax.Array:
+            shared = all(leaf is leaves[0] for leaf in leaves)
+            return jnp.stack(leaves[:1] if shared else leaves)
+
+        stacked = jax.tree.map(join, *observations)
+        return cls(stacked.replace(y=jnp.stack([each.y for each in observations])))
+
+    @classmethod
+    def simulate(
+        cls, key: jax.Array, signals: ArrayLike, operator: Operator, noise: Noise
+    ) -> "Batch":
+        """One noisy measurement of each signal along the first axis."""
+        signals = jnp.asarray(signals)
+        ys = jax.vmap(lambda key, x: Observation.simulate(key, x, operator, noise).y)(
+            jax.random.split(key, len(signals)), signals
+        )
+        return cls.of(ys, operator, noise)
+
+    def __len__(self) -> int:
+        return len(self.stacked.y)
+
+    def __getitem__(self, index: ArrayLike) -> Observation:
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            raise IndexError(f"observation {index} of a batch of {len(self)}")
+        return jax.tree.map(lambda leaf: leaf[0 if len(leaf) == 1 else index], self.stacked)
+
+    def take(self, indices: ArrayLike | slice) -> "Batch":
+        """The batch of the observations at `indices`."""
+        taken = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[indices], self.stacked)
+        return Batch(taken.replace(y=self.stacked.y[indices]))
+
+    def map(
+        self, function: Callable[..., Any], key: jax.Array, *extras: Any, at_once: int | None = None
+    ) -> Any:
+        """Stacks `function(key, observation, *extra)` over the batch, with a key for each.
+
+        `extras` have one entry per observation. `at_once` bounds how many run together.
+        """
+
+        def call(arguments: tuple) -> Any:
+            key, index, extra = arguments
+            return function(key, self[index], *extra)
+
+        arguments = jax.random.split(key, len(self)), jnp.arange(len(self)), extras
+        if at_once is None or at_once >= len(self):
+            return jax.vmap(call)(arguments)
+        # A divisor leaves no remainder, which would be compiled as a second copy.
+        at_once = max(size for size in range(1, at_once + 1) if len(self) % size == 0)
+        return jax.lax.map(call, arguments, batch_size=at_once)

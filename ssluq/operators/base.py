@@ -1,0 +1,131 @@
+"""The linear measurement operator A."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+from ssluq import linalg
+from ssluq.groups import Group
+
+
+class Operator(struct.PyTreeNode):
+    """A linear map from signals to measurements, some of which may be missing.
+
+    A subclass defines `measure`. Everything else is derived from it, and may be overridden
+    with a faster form.
+
+    Attributes:
+      shape: The shape of a signal: (n,), (height, width) or (height, width, channels).
+      mask: Which entries are measured. It broadcasts against the measurements.
+    """
+
+    shape: tuple[int, ...] = struct.field(pytree_node=False, kw_only=True)
+    mask: ArrayLike = struct.field(default=True, kw_only=True)
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        """Every entry that could be measured, whatever the mask."""
+        raise NotImplementedError
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """Ax, with zeros at the entries that are not measured."""
+        return jnp.where(self.mask, self.measure(x), 0)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(self.measure, jax.ShapeDtypeStruct(self.shape, float)).shape
+
+    @property
+    def support(self) -> jax.Array:
+        """True at the measured entries. Noise, probes and counts all follow it."""
+        return jnp.broadcast_to(self.mask, self.output_shape)
+
+    @property
+    def norm(self) -> ArrayLike:
+        """An upper bound on the largest singular value."""
+        return 1.0
+
+    def measured_norm(self) -> jax.Array:
+        """The largest singular value by power iteration, with a margin for its slow approach."""
+
+        def step(_: int, x: jax.Array) -> jax.Array:
+            return self.normal(linalg.divide(x, jnp.linalg.norm(x)))
+
+        x = jax.lax.fori_loop(0, 50, step, jax.random.normal(jax.random.key(0), self.shape))
+        return 1.03 * jnp.sqrt(jnp.linalg.norm(x))
+
+    def adjoint(self, y: jax.Array) -> jax.Array:
+        """Aᵀy."""
+        return jax.linear_transpose(self, jax.ShapeDtypeStruct(self.shape, y.dtype))(y)[0]
+
+    def normal(self, x: jax.Array) -> jax.Array:
+        """AᵀAx."""
+        return self.adjoint(self(x))
+
+    def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
+        """(AᵀA + damping·I)⁺Aᵀy: the pseudoinverse A†y when the damping is zero."""
+        return linalg.conjugate_gradient(lambda x: self.normal(x) + damping * x, self.adjoint(y)).x
+
+    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
+        """A cheap and stable linear stand-in for `pinv`, for use inside networks."""
+        top = jnp.square(self.norm)
+        return linalg.chebyshev(
+            lambda x: self.normal(x) + damping * x,
+            self.adjoint(y),
+            damping + top / 8,
+            damping + top,
+            steps=3,
+        )
+
+    def restrict(self, keep: ArrayLike) -> "Operator":
+        """The operator that measures only the entries of `keep`. Shapes do not change."""
+        return self.replace(mask=jnp.logical_and(self.mask, keep))
+
+    @property
+    def split_shape(self) -> tuple[int, ...]:
+        """The measurements' shape, with 1 on the axes whose entries are hidden together."""
+        shape = self.output_shape
+        return shape[:2] + (1,) * len(shape[2:])
+
+    def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
+        """A random `share` of the measured entries, to hide from a reconstructor."""
+        return jax.random.bernoulli(key, share, self.split_shape) & self.mask
+
+    def part(self, index: ArrayLike, parts: int) -> jax.Array:
+        """Part `index` of a fixed partition of the measured entries into interleaved parts."""
+        first, *others = jnp.indices(self.split_shape)
+        # Offsetting each row by about √parts spreads a part evenly over an image.
+        position = first + (math.isqrt(parts) + (parts > 4)) * others[0] if others else first
+        return (position % parts == index) & self.mask
+
+    def after(self, group: Group, key: jax.Array) -> "Operator":
+        """AT, for the element T of `group` that `key` names."""
+        return _Transformed(self, group, key, shape=self.shape, mask=self.mask)
+
+
+class _Transformed(Operator):
+    inner: Operator
+    group: Group
+    key: jax.Array
+
+    @property
+    def norm(self) -> ArrayLike:
+        return self.inner.norm
+
+    @property
+    def split_shape(self) -> tuple[int, ...]:
+        return self.inner.split_shape
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        return self.inner.measure(self.group.apply(self.key, x))
+
+    def adjoint(self, y: jax.Array) -> jax.Array:
+        return self.group.invert(self.key, self.inner.restrict(self.mask).adjoint(y))
+
+    def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
+        return self.group.invert(self.key, self.inner.restrict(self.mask).pinv(y, damping))
+
+    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
+        return self.group.invert(self.key, self.inner.restrict(self.mask).backproject(y, damping))

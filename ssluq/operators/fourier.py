@@ -1,0 +1,76 @@
+"""Cartesian multi-coil MRI."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from ssluq.errors import InputError
+from ssluq.operators.base import Operator
+
+
+def to_real(z: ArrayLike) -> jax.Array:
+    """Complex values as a trailing axis of two."""
+    return jnp.stack([jnp.real(z), jnp.imag(z)], axis=-1)
+
+
+def to_complex(x: jax.Array) -> jax.Array:
+    """The inverse of `to_real`."""
+    return jax.lax.complex(x[..., 0], x[..., 1])
+
+
+class Mri(Operator):
+    """y_c = mask · F(S_c x), with F the centred orthonormal Fourier transform.
+
+    Images have shape (height, width, 2) and k-space (height, width, coils, 2).
+
+    Attributes:
+      maps: The coil sensitivities S, of shape (height, width, coils, 2).
+    """
+
+    maps: jax.Array
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.maps.shape[-4:]
+
+    @property
+    def norm(self) -> ArrayLike:
+        return jnp.sqrt(jnp.square(self.maps).sum((2, 3)).max())
+
+    def _factors(self) -> tuple[jax.Array, jax.Array]:
+        """Coil-first factors before and after a plain FFT. Phase ramps stand in for the shifts."""
+        before, after = [], []
+        for size in self.shape[:2]:
+            index, centre = np.arange(size), size // 2
+            before.append(np.exp(2j * np.pi * centre * index / size))
+            after.append(np.exp(2j * np.pi * centre * (index - centre) / size) / np.sqrt(size))
+        maps = jnp.moveaxis(to_complex(self.maps), 2, 0)
+        return maps * jnp.outer(*before), jnp.outer(*after)
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        before, after = self._factors()
+        return to_real(jnp.moveaxis(after * jnp.fft.fft2(before * to_complex(x)), 0, 2))
+
+    def adjoint(self, y: jax.Array) -> jax.Array:
+        before, after = self._factors()
+        kspace = jnp.moveaxis(to_complex(jnp.where(self.mask, y, 0)), 2, 0)
+        coils = jnp.fft.ifft2(after.conj() * kspace, norm="forward")
+        return to_real((before.conj() * coils).sum(0))
+
+    def normal(self, x: jax.Array) -> jax.Array:
+        if jnp.shape(self.mask)[2:] != (1, 1):
+            return super().normal(x)
+        # One mask for all coils needs no trip through the layout of k-space.
+        before, _ = self._factors()
+        kspace = jnp.asarray(self.mask)[..., 0, 0] * jnp.fft.fft2(before * to_complex(x))
+        return to_real((before.conj() * jnp.fft.ifft2(kspace)).sum(0))
+
+
+def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:
+    """Multi-coil MRI from complex maps (height, width, coils) and a mask (height, width)."""
+    maps = jnp.asarray(maps)
+    if maps.ndim != 3:
+        raise InputError(f"coil maps must have shape (height, width, coils), not {maps.shape}")
+    mask = jnp.broadcast_to(jnp.asarray(mask, bool), maps.shape[:2])[..., None, None]
+    return Mri(to_real(maps), shape=(*maps.shape[:2], 2), mask=mask)

@@ -1,0 +1,42 @@
+"""Operators that measure pixels directly: denoising and inpainting."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ssluq.operators.base import Operator
+
+
+class Pixels(Operator):
+    """Measures the pixels of the mask, each on its own."""
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        return x
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    def adjoint(self, y: jax.Array) -> jax.Array:
+        return self(y)
+
+    def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
+        return self(y) / (1 + damping)
+
+    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
+        return self.pinv(y, damping)
+
+
+def identity(shape: int | Sequence[int]) -> Pixels:
+    """Denoising: every entry is measured."""
+    return Pixels(shape=(shape,) if isinstance(shape, int) else tuple(shape))
+
+
+def inpainting(mask: ArrayLike, channels: int | None = None) -> Pixels:
+    """Measures the pixels where `mask` is true, in each of `channels` if that is given."""
+    mask = jnp.asarray(mask, bool)
+    if channels is None:
+        return Pixels(shape=mask.shape, mask=mask)
+    return Pixels(shape=(*mask.shape, channels), mask=mask[..., None])

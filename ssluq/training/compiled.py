@@ -1,0 +1,53 @@
+"""Training for a fixed number of steps."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ssluq.observation import Batch
+from ssluq.training.step import Model, State, Trainer
+
+
+def train(
+    key: jax.Array, trainer: Trainer, data: Batch, *targets: Any, steps: int
+) -> tuple[Model, jax.Array]:
+    """Trains on random minibatches of `data`, and returns the model and each step's loss.
+
+    On 1-D signals all the steps run in one `scan`, so the call can be jitted and vmapped over
+    trials and noise levels. On images they are driven from Python, because on CPU the gradient
+    of a convolution is tens of times slower inside `scan`.
+
+    Args:
+      targets: For a supervised method, the clean signal of each observation.
+    """
+    init_key, step_key = jax.random.split(key)
+    state = _init(trainer, init_key, data)
+    schedule = jax.random.split(step_key, steps), (jnp.arange(steps) + 0.5) / steps
+    step = functools.partial(_step, trainer, data, targets)
+    if len(data.stacked.operator.shape) == 1:
+        state, losses = jax.lax.scan(step, state, schedule)
+    else:
+        history = []
+        for moment in zip(*schedule, strict=True):
+            state, loss = step(state, moment)
+            history.append(loss)
+        losses = jnp.array(jax.device_get(history))
+    return Model(trainer.method, state.net), losses
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init(trainer: Trainer, key: jax.Array, data: Batch) -> State:
+    return trainer.init(key, data[0])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(
+    trainer: Trainer, data: Batch, targets: tuple, state: State, moment: tuple
+) -> tuple[State, jax.Array]:
+    key, progress = moment
+    draw_key, loss_key = jax.random.split(key)
+    drawn = jax.random.randint(draw_key, (trainer.batch_size,), 0, len(data))
+    targets = jax.tree.map(lambda target: target[drawn], targets)
+    return trainer.step(state, loss_key, progress, data.take(drawn), *targets)

@@ -1,0 +1,88 @@
+"""The one optimisation step that trains every loss."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import linen as nn
+from flax import struct
+from jax.typing import ArrayLike
+
+from ssluq.methods import Method
+from ssluq.networks import Net
+from ssluq.observation import Batch, Observation
+
+
+class Model(struct.PyTreeNode):
+    """A trained network with its inference rule. It is an `Estimator`."""
+
+    method: Method = struct.field(pytree_node=False)
+    net: Net
+
+    def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
+        return self.method.reconstruct(self.net, key, observation)
+
+
+class State(struct.PyTreeNode):
+    """All that changes during training."""
+
+    net: Net
+    optimiser: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """A method, a network and how to optimise them.
+
+    Attributes:
+      learning_rate: The peak rate. It rises over the first 5% of training, then falls to zero.
+      orthogonalise: Use Muon for the convolution kernels in place of Adam. Each step costs a few
+        small products more, and image networks need about half as many steps.
+    """
+
+    method: Method
+    network: nn.Module
+    learning_rate: float = 1e-2
+    batch_size: int = 16
+    orthogonalise: bool = False
+
+    @property
+    def _optimiser(self) -> optax.GradientTransformation:
+        if self.orthogonalise:
+            update = optax.contrib.muon(
+                1.0, beta=0.9, adam_b2=0.99, consistent_rms=0.2, muon_weight_dimension_numbers=_kernels
+            )
+            return optax.chain(optax.clip_by_global_norm(1.0), update)
+        # One flat vector compiles and runs faster than a small update for each leaf.
+        return optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99)))
+
+    def init(self, key: jax.Array, observation: Observation) -> State:
+        net = Net.init(key, self.network, observation)
+        return State(net, self._optimiser.init(net))
+
+    def step(
+        self, state: State, key: jax.Array, progress: ArrayLike, batch: Batch, *targets: Any
+    ) -> tuple[State, jax.Array]:
+        """One update on `batch`, at `progress` (from 0 to 1) through training; and its loss."""
+
+        def objective(net: Net) -> jax.Array:
+            return batch.map(lambda *args: self.method.loss(net, *args), key, *targets).mean()
+
+        loss, gradient = jax.value_and_grad(objective)(state.net)
+        update, optimiser = self._optimiser.update(gradient, state.optimiser, state.net)
+        rate = self.learning_rate * jnp.clip(jnp.minimum(progress / 0.05, 1.5 * (1 - progress)), 0, 1)
+        net = optax.apply_updates(state.net, optax.tree.scale(rate, update))
+        return State(net, optimiser), loss
+
+
+def _kernels(params: Any) -> Any:
+    """Marks each hidden layer's kernel as a matrix from its inputs to its outputs."""
+
+    def dimensions(leaf: jax.Array) -> Any:
+        if leaf.ndim < 2:
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+
+    return jax.tree.map(dimensions, params)
