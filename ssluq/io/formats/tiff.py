@@ -1,0 +1,188 @@
+"""TIFF: plain, ImageJ and OME."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+
+from ssluq.errors import InputError
+from ssluq.io.formats.axes import from_planes, stack_positions, to_planes
+from ssluq.io.formats.stored import Entry, Header, Stored, choose
+
+ORIENTATION_TAG = 274
+IMAGEJ_FIELDS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit", "fps", "mode")
+MILLIMETRES: dict[Any, float] = {
+    **dict.fromkeys(["um", "µm", "μm", "\\u00B5m", "micron", "microns", RESUNIT.MICROMETER], 1e-3),
+    **dict.fromkeys(["mm", RESUNIT.MILLIMETER], 1.0),
+    **dict.fromkeys(["cm", RESUNIT.CENTIMETER], 10.0),
+    **dict.fromkeys(["in", "inch", RESUNIT.INCH], 25.4),
+    "nm": 1e-6,
+    "m": 1e3,
+}
+
+
+def read(path: Path, key: str | None) -> Stored:
+    with _refusing_lost_pages(), tifffile.TiffFile(path) as file:
+        series = [each for each in file.series if not each.keyframe.is_reduced]  # No thumbnails.
+        # A stack saved a page at a time comes back as one series per page.
+        is_stack = len(series) > 1 and not file.is_ome and len(set(map(_layout, series))) == 1
+        if is_stack:
+            entries = {"0": Entry((len(series), *series[0].shape), partial(_stack, series))}
+        else:
+            entries = {str(i): Entry(each.shape, each.asarray) for i, each in enumerate(series)}
+        name = choose(entries, key if len(entries) > 1 else None)
+        array, page = entries[name].load(), series[int(name)].keyframe
+        axes = "N" * is_stack + series[int(name)].axes
+        native = _native(file, page, int(name))
+        # In ImageJ and OME files a colour map only sets the display; the indices are the data.
+        if page.photometric == PHOTOMETRIC.PALETTE and not (file.is_imagej or file.is_ome):
+            array = _colours(array, page.colormap)
+            axes = (axes + "S")[: array.ndim]
+    # tifffile labels a stack of four frames as planar RGBA, so only a last axis can hold alpha.
+    is_alpha = page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    has_alpha = is_alpha and axes.endswith("S")
+    axes = axes.replace("C", "N").replace("S", "C") if "S" in axes else axes
+    header = Header(spacing=_spacing(native), native=native)
+    return Stored(array, re.sub("[^TZCYX]", "N", axes), header, has_alpha=has_alpha)
+
+
+@contextmanager
+def _refusing_lost_pages() -> Iterator[None]:
+    """tifffile logs a missing page and goes on, with fewer frames or frames of zeros."""
+    messages: list[str] = []
+
+    def collect(record: logging.LogRecord) -> bool:
+        messages.append(re.sub(r"^<.*?> ", "", record.getMessage()))
+        return False
+
+    tifffile.logger().addFilter(collect)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(collect)
+        for message in messages:
+            if re.search("invalid (page )?offset|corrupted (file|tag)|missing|failed to", message):
+                raise InputError(f"is truncated or incomplete: {message}")
+
+
+def _layout(series: tifffile.TiffPageSeries) -> tuple[Any, ...]:
+    return series.shape, series.axes, series.dtype
+
+
+def _stack(series: list[tifffile.TiffPageSeries]) -> np.ndarray:
+    stack = np.empty((len(series), *series[0].shape), series[0].dtype)
+    for index, each in enumerate(series):
+        stack[index] = each.asarray()
+    return stack
+
+
+def _colours(indices: np.ndarray, colormap: Any) -> np.ndarray:
+    # The standard scales a palette to 16 bits, but some programs leave it at 8.
+    palette = (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
+    is_grey = (palette == palette[:, :1]).all()
+    return (palette[:, 0] if is_grey else palette).take(indices, axis=0)
+
+
+def _native(file: tifffile.TiffFile, page: Any, index: int) -> dict[str, Any]:
+    native = {
+        "photometric": page.photometric,
+        "planar": page.axes.startswith("S"),
+        "orientation": page.tags.valueof(ORIENTATION_TAG),
+    }
+    if "XResolution" in page.tags and min(page.resolution) > 0:
+        native |= {"resolution": page.resolution, "resolution_unit": page.resolutionunit}
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata or "").findall(".//{*}Pixels")[index]
+        native["ome"] = {
+            name: value if name.endswith("Unit") else float(value)
+            for name, value in pixels.attrib.items()
+            if name.startswith(("PhysicalSize", "TimeIncrement"))
+        }
+        names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
+        native["channel_names"] = names if all(names) else []
+    elif fields := file.imagej_metadata:
+        native["imagej"] = {name: fields[name] for name in IMAGEJ_FIELDS if name in fields}
+    return native
+
+
+def _spacing(native: dict[str, Any]) -> dict[str, float]:
+    imagej, ome = native.get("imagej", {}), native.get("ome", {})
+    unit = imagej.get("unit", native.get("resolution_unit"))
+    densities = zip("XY", native.get("resolution", ()), strict=False)
+    steps = {axis: (1 / density, unit) for axis, density in densities}
+    if "spacing" in imagej:
+        steps["Z"] = (imagej["spacing"], imagej.get("zunit", unit))
+    for axis in "XYZ":
+        if (name := f"PhysicalSize{axis}") in ome:
+            steps[axis] = (ome[name], ome.get(f"{name}Unit", "µm"))
+    return {axis: size * MILLIMETRES[u] for axis, (size, u) in steps.items() if u in MILLIMETRES}
+
+
+def write(path: Path, stored: Stored) -> None:
+    native = stored.header.native
+    array, axes = _pages(stored)
+    samples = array.shape[axes.index("S")] if "S" in axes else 1
+    colours = 3 if samples - stored.has_alpha == 3 else 1
+    is_inverted = native.get("photometric") == PHOTOMETRIC.MINISWHITE
+    options: dict[str, Any] = {
+        "photometric": "rgb" if colours == 3 else "miniswhite" if is_inverted else "minisblack",
+        "metadata": {"axes": axes.replace("N", "Q")},
+        "ome": False,
+    }
+    if samples > 1:
+        options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
+        extras = ["unspecified"] * (samples - colours - stored.has_alpha)
+        options["extrasamples"] = extras + ["unassalpha"] * stored.has_alpha
+    if native.get("orientation"):
+        options["extratags"] = [(ORIENTATION_TAG, "H", 1, int(native["orientation"]), True)]
+    if "ome" in native and "N" not in axes and len(set(axes)) == len(axes):
+        options["ome"] = True
+        options["metadata"] |= _ome_fields(stored)
+    elif "imagej" in native and re.fullmatch("T?Z?C?YX", axes) and array.dtype == np.float32:
+        options["imagej"] = True  # ImageJ has no floating-point RGB, and no complex type.
+        options["metadata"] |= native["imagej"]
+    tifffile.imwrite(path, array, **options, **_resolution(stored, options.get("imagej", False)))
+
+
+def _pages(stored: Stored) -> tuple[np.ndarray, str]:
+    """The array with its image plane last, as TIFF needs, and S for channels within a page."""
+    axes = stored.axes
+    planes = to_planes(stored.array, axes)
+    if not re.search("YXC?$", axes) or (axes.endswith("C") and planes.shape[-1] == 1):
+        axes = "".join(axes[i] for i in stack_positions(axes)) + "YX" + "C" * (planes.shape[-1] > 1)
+    is_planar = stored.header.native.get("planar") and axes.endswith("CYX")
+    has_samples = planes.shape[-1] > 1 and (axes.endswith("C") or is_planar)
+    return from_planes(planes, axes), axes.replace("C", "S") if has_samples else axes
+
+
+def _ome_fields(stored: Stored) -> dict[str, Any]:
+    fields = dict(stored.header.native["ome"])
+    for axis, factor in stored.zoom.items():
+        if f"PhysicalSize{axis}" in fields:
+            fields[f"PhysicalSize{axis}"] /= factor
+    names = stored.header.native["channel_names"]
+    if len(names) == to_planes(stored.array, stored.axes).shape[-1]:
+        fields["Channel"] = {"Name": names}
+    return fields
+
+
+def _resolution(stored: Stored, is_imagej: bool) -> dict[str, Any]:
+    native = stored.header.native
+    steps = [step for axis in "XY" if (step := stored.spacing(axis))]
+    # ImageJ keeps the unit in its own description, which a plain TIFF does not have.
+    loses_unit = "imagej" in native and not is_imagej and bool(steps)
+    if "resolution" in native and not loses_unit:
+        pairs = zip("XY", native["resolution"], strict=True)
+        resolution = [density * stored.zoom.get(axis, 1) for axis, density in pairs]
+        return {"resolution": resolution, "resolutionunit": native["resolution_unit"]}
+    if len(steps) == 2:
+        return {"resolution": [10 / step for step in steps], "resolutionunit": RESUNIT.CENTIMETER}
+    return {}
