@@ -1,5 +1,15 @@
 """Noise models, and their estimation from noisy images."""
 
+from ssluq.noise.estimation import NoiseFit, estimate, estimate_each
 from ssluq.noise.models import Correlated, Gaussian, Noise, Poisson, PoissonGaussian
 
-__all__ = ["Correlated", "Gaussian", "Noise", "Poisson", "PoissonGaussian"]
+__all__ = [
+    "Correlated",
+    "Gaussian",
+    "Noise",
+    "NoiseFit",
+    "Poisson",
+    "PoissonGaussian",
+    "estimate",
+    "estimate_each",
+]

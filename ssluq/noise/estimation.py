@@ -1,0 +1,198 @@
+"""Chooses and fits a noise model from noisy images alone."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from ssluq.errors import InputError
+from ssluq.noise import correlation
+from ssluq.noise.blocks import SIDE, Blocks, ClipRange, Sample, pool, sample
+from ssluq.noise.correlation import Correlation
+from ssluq.noise.models import Correlated, Gaussian, Noise, PoissonGaussian
+from ssluq.noise.variance import MIN_BLOCKS, Line, fit_line
+
+_LIGHT_CLIPPING = 0.01
+_MIN_NOISE_SHARE = 0.1
+# In standard errors from the pooled fit: of the median file, and of one that is fitted alone.
+_TYPICAL_DISAGREEMENT = 1.5
+_OUTLIER = 5.0
+
+Lines = list[Line | None]  # One a channel; None where it has no noise to measure.
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseFit:
+    """A noise model, and what it was read from.
+
+    Attributes:
+      noise: The simplest model that the data support, with parameters shaped (C,).
+      description: One sentence for a report.
+      levels: Mean intensity of each bin of blocks, (bins, C).
+      variances: The noise variance measured in each bin, (bins, C).
+      autocorrelation: Of the noise as measured, at lags −4 to 4, (9, 9).
+      clip_range: The lowest and highest value, each None unless values pile up there.
+      clipped_fraction: The share of the measured entries at those values.
+    """
+
+    noise: Noise
+    description: str
+    levels: np.ndarray
+    variances: np.ndarray
+    autocorrelation: np.ndarray
+    clip_range: ClipRange
+    clipped_fraction: float
+
+
+def estimate(
+    images: np.ndarray, support: np.ndarray | None = None, sigma: float | None = None
+) -> NoiseFit:
+    """Estimates the noise that `images` share.
+
+    Args:
+      images: (N, H, W, C), in any units. Complex data has two real channels.
+      support: The measured entries: bool, (H, W) or shaped like `images`.
+      sigma: A known Gaussian noise level. Correlation is still looked for.
+
+    Raises:
+      InputError: If the images are constant, noise-free or too small, and `sigma` is not given.
+    """
+    return estimate_each([images], [support], sigma)[0]
+
+
+def estimate_each(
+    files: Sequence[np.ndarray],
+    supports: Sequence[np.ndarray | None] | None = None,
+    sigma: float | None = None,
+) -> list[NoiseFit]:
+    """Estimates the noise of each file, as `estimate` does, sharing what the files have in common.
+
+    Files that agree get one pooled model, and the others their own. Correlation is decided for
+    all files together, except for those that clearly differ.
+    """
+    supports = [None] * len(files) if supports is None else supports
+    samples = [sample(np.asarray(f), s) for f, s in zip(files, supports, strict=True)]
+    fits = {}
+    for channels in {len(s.channels) for s in samples}:
+        indices = [i for i, s in enumerate(samples) if len(s.channels) == channels]
+        fits.update(zip(indices, _fit_folder([samples[i] for i in indices], sigma), strict=True))
+    return [fits[i] for i in range(len(files))]
+
+
+def _fit_folder(samples: list[Sample], sigma: float | None) -> list[NoiseFit]:
+    found, own = correlation.detect_each([s.channels for s in samples])
+    fits = {}
+    for i, alone in own.items():
+        fits[i] = _result(samples[i], _fit(samples[i].channels, alone), alone, sigma, 1)
+    rest = [i for i in range(len(samples)) if i not in own]
+    lines = {i: _fit(samples[i].channels, found) for i in rest}
+    members, pooled = _agreeing({i: samples[i] for i in rest}, lines, found)
+    for i in rest:
+        shared = (pooled, len(members)) if i in members else (lines[i], 1)
+        fits[i] = _result(samples[i], shared[0], found, sigma, shared[1])
+    return [fits[i] for i in range(len(samples))]
+
+
+def _fit(channels: list[Blocks], found: Correlation) -> Lines:
+    return [fit_line(b, found.shape) if len(b) >= MIN_BLOCKS else None for b in channels]
+
+
+def _agreeing(
+    samples: dict[int, Sample], lines: dict[int, Lines], found: Correlation
+) -> tuple[set[int], Lines]:
+    """The files that share one noise, and its fit. They must be most of the files."""
+    members, pooled = set(samples), []
+    while len(members) > max(1, 0.7 * len(samples)):
+        channels = zip(*(samples[i].channels for i in sorted(members)), strict=True)
+        pooled = _fit([pool(parts) for parts in channels], found)
+        scores = {i: _disagreement(samples[i], lines[i], pooled) for i in members}
+        if np.median(list(scores.values())) > _TYPICAL_DISAGREEMENT:
+            break
+        outliers = {i for i in members if scores[i] > _OUTLIER}
+        if not outliers:
+            return members, pooled
+        members -= outliers
+    return set(), pooled
+
+
+def _disagreement(file: Sample, own: Lines, pooled: Lines) -> float:
+    """How many standard errors a file's variance is from the pooled one, at its own levels."""
+    scores = [0.0]
+    for blocks, line, shared in zip(file.channels, own, pooled, strict=True):
+        if line and shared:
+            # A flat line says nothing about the slope, so it is compared only on average.
+            parts = np.array_split(np.sort(blocks.level), 2 if line.gain else 1)
+            ratios = [line.at(part).mean() / shared.at(part).mean() for part in parts]
+            error = np.hypot(line.uncertainty * len(parts) ** 0.5, shared.uncertainty)
+            scores.append(np.sqrt(np.mean(np.log(ratios) ** 2)) / error)
+    return float(np.mean(scores[1:] or scores))
+
+
+def _result(
+    file: Sample, lines: Lines, found: Correlation, sigma: float | None, files: int
+) -> NoiseFit:
+    noise: Noise
+    if sigma is None:
+        noise, words = _model(file, lines, found)
+        pooled = f" from {files} files together" if files > 1 else ""
+        words += f", its variance estimated{pooled} to within {noise.uncertainty:.1%}"
+    else:
+        noise = Gaussian(np.full(len(lines), sigma, np.float32))
+        words = f"Gaussian noise with the given sigma of {sigma:.3g}"
+    if found.kernel is not None:
+        noise = Correlated(noise, jnp.asarray(found.kernel), uncertainty=noise.uncertainty)
+    words += f"; {found.words}"
+    if file.clipped_fraction:
+        words += f"; {file.clipped_fraction:.2%} of the values are clipped"
+
+    bins = max((len(line.levels) for line in lines if line), default=0)
+    levels, variances = np.full((2, bins, len(lines)), np.nan)
+    for c, line in enumerate(lines):
+        if line:
+            levels[: len(line.levels), c] = line.levels
+            variances[: len(line.levels), c] = line.variances
+    clipping = file.clip_range, file.clipped_fraction
+    return NoiseFit(noise, words + ".", levels, variances, found.autocorrelation, *clipping)
+
+
+def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
+    """The independent noise that has the fitted variances, and its name."""
+    fitted = [line for line in lines if line and line.noise_share > _MIN_NOISE_SHARE]
+    if not fitted:
+        raise InputError(
+            "Found no noise to measure: the images are constant, noise-free or smaller than "
+            f"{MIN_BLOCKS} blocks of {SIDE} × {SIDE} pixels. Give sigma if it is known."
+        )
+    # A channel without noise, such as alpha, gets a variance that is negligible but can divide.
+    silent = Line(0.0, 1e-6 * min(line.variances.mean() for line in fitted))
+    gain, intercept = np.array([(line.gain, line.intercept) for line in (l or silent for l in lines)]).T
+    uncertainty = np.hypot(np.mean([line.uncertainty for line in fitted]), found.uncertainty)
+
+    retained = np.array(
+        [
+            np.average(blocks.retained, weights=line.at(blocks.level)) if line and len(blocks) else 1.0
+            for blocks, line in zip(file.channels, lines, strict=True)
+        ]
+    )
+    if file.clipped_fraction < _LIGHT_CLIPPING:
+        # SURE needs the variance of the noise as recorded, which has lost its tails.
+        gain, intercept = gain * retained, intercept * retained
+    else:
+        # No one factor describes heavy clipping. The model is of the noise before it.
+        uncertainty = np.hypot(uncertainty, 1 - retained.mean())
+
+    sigma = np.sqrt(np.maximum(intercept, 0)).astype(np.float32)
+    if not gain.any():
+        noise = Gaussian(sigma, uncertainty=float(uncertainty))
+        return noise, f"Gaussian noise with sigma {_listed(sigma)}"
+    offset = np.maximum(-intercept, 0) / np.where(gain, gain, 1)
+    words = f"Poisson-Gaussian noise with gain {_listed(gain)} and "
+    words += f"offset {_listed(offset)}" if offset.all() else f"sigma {_listed(sigma)}"
+    parameters = gain.astype(np.float32), sigma, offset.astype(np.float32)
+    return PoissonGaussian(*parameters, uncertainty=float(uncertainty)), words
+
+
+def _listed(values: np.ndarray) -> str:
+    low, high = f"{values.min():.3g}", f"{values.max():.3g}"
+    return low if low == high else f"{low} to {high} by channel"
