@@ -41,10 +41,9 @@ def guess(shape: Shape, kind: str) -> str:
     """The axes of a bare array, where its shape leaves no real doubt."""
     if len(shape) == 1:
         return "Y"
-    if kind == "signals":
-        if len(shape) <= 3 or (len(shape) == 4 and shape[3] <= 4):
-            return "NYXC"[: len(shape)]
-        return "N" + guess((2, *shape[1:]), "image")[1:]
+    is_column, has_channels = shape[1:] == (1,), len(shape) == 4 and shape[3] <= 4
+    if kind == "signals" and not is_column and (len(shape) <= 3 or has_channels):
+        return "NYXC"[: len(shape)]
     if len(shape) == 2:
         return "NY" if shape[0] == 1 else "YX"  # MATLAB stores a 1-D signal as one row.
     long = tuple(size for size in shape if size > 1)

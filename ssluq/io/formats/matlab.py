@@ -18,6 +18,7 @@ from ssluq.io.formats import hdf5
 from ssluq.io.formats.stored import NUMERIC_KINDS, Entry, Header, Stored, check_size, choose
 
 Entries = Iterator[tuple[str, Entry]]
+NUMERIC_CLASS = re.compile(r"double|single|logical|sparse|u?int\d+")
 
 
 def read(path: Path, key: str | None) -> Stored:
@@ -50,9 +51,8 @@ def _variables(path: Path) -> Entries:
         if matlab_class in ("cell", "struct"):
             check_size(shape)
             yield from _walk(name, variable(name))
-        elif re.fullmatch(r"double|single|logical|sparse|u?int\d+", matlab_class):
-            if not name.startswith("__"):  # The workspace that MATLAB saves beside objects.
-                yield name, Entry(shape, partial(numbers, name, matlab_class))
+        elif NUMERIC_CLASS.fullmatch(matlab_class) and name != "__function_workspace__":
+            yield name, Entry(shape, partial(numbers, name, matlab_class))
 
 
 def _walk(name: str, value: Any) -> Entries:

@@ -14,6 +14,7 @@ from ssluq.io.formats.axes import to_planes
 from ssluq.io.formats.stored import Header, Stored
 
 MILLIMETRES_PER_INCH = 25.4
+BIT_DEPTH_OFFSET = 24
 END_OF_PNG_HEADER = 33
 
 
@@ -45,7 +46,9 @@ def _open(path: Path) -> Image.Image:
 
 def _pixels(image: Image.Image, path: Path) -> np.ndarray:
     if image.format == "PNG" and image.mode in ("RGB", "RGBA"):
-        return imagecodecs.png_decode(path.read_bytes())  # Pillow cuts these to 8 bits.
+        data = path.read_bytes()
+        if data[BIT_DEPTH_OFFSET] == 16:  # Pillow would cut these to 8 bits.
+            return imagecodecs.png_decode(data)
     if image.mode == "P":
         mode = "RGBA" if image.has_transparency_data else "RGB"
         colours = np.array(image.convert(mode))

@@ -11,6 +11,9 @@ from ssluq.io.formats.stored import Stored
 
 Row = tuple[int, list[str]]  # A line's number and its cells.
 
+# Lost values, which must not pass for a comment or a title: #DIV/0!, #N/A, NA, n/a.
+LOST_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/?A\b", re.IGNORECASE)
+
 
 def read(path: Path, key: str | None) -> Stored:
     try:
@@ -21,6 +24,7 @@ def read(path: Path, key: str | None) -> Stored:
     if not rows:
         raise InputError("holds no rows of numbers")
     _check_commas(rows)
+    _check_decimal_column([lines[line - 1].strip() for line, _ in rows])
     first_line, width = rows[0][0], len(rows[0][1])
     for line, cells in rows:
         if len(cells) != width:
@@ -30,7 +34,7 @@ def read(path: Path, key: str | None) -> Stored:
 
 def _split(lines: list[str]) -> list[Row]:
     """The cells of every line that has any, without comments or a spreadsheet's empty margins."""
-    lines = ["" if line.lstrip().startswith(("#", "%")) else line for line in lines]
+    lines = ["" if _is_comment(line.lstrip()) else line for line in lines]
     sample = next((line.strip() for line in reversed(lines) if re.search(r"\d", line)), "")
     sample = re.sub('".*?"', "", sample)
     delimiter = next((mark for mark in ";\t," if mark in sample), " ")
@@ -48,12 +52,16 @@ def _split(lines: list[str]) -> list[Row]:
     return rows
 
 
+def _is_comment(line: str) -> bool:
+    return line.startswith(("#", "%")) and not LOST_VALUE.match(line)
+
+
 def _without_labels(rows: list[Row]) -> list[Row]:
     """Drop titles and column names, and the row labels that pandas and R write."""
     while rows:
         (line, cells), body = rows[0], rows[1:]
         counting = [str(index) for index in range(len(cells))]
-        is_words = all(_number(cell) is None for cell in cells)
+        is_words = all(_number(cell) is None and not LOST_VALUE.match(cell) for cell in cells)
         if cells[0] == "" and (is_words or cells[1:] == counting[:-1]):
             labels = [row[0] for _, row in body]
             if _are_row_labels(labels):
@@ -83,6 +91,14 @@ def _check_commas(rows: list[Row]) -> None:
             f"line {line}: the comma in {cell!r} may mark decimals or thousands; "
             "save it with decimal points and no thousands marks"
         )
+
+
+def _check_decimal_column(lines: list[str]) -> None:
+    """Lines like 0,25 are one column or two. Only a mask's zeros and ones leave no doubt."""
+    if all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines):
+        for line in lines:
+            if line.partition(",")[2] not in ("", "0", "1"):
+                raise InputError(f"{line!r} may be one number or two; write decimal points")
 
 
 def _number(cell: str) -> float | complex | None:

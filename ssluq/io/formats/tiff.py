@@ -88,7 +88,7 @@ def _colours(indices: np.ndarray, colormap: Any) -> np.ndarray:
     # The standard scales a palette to 16 bits, but some programs leave it at 8.
     palette = (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
     is_grey = (palette == palette[:, :1]).all()
-    return (palette[:, 0] if is_grey else palette).take(indices, axis=0)
+    return (palette[:, 0] if is_grey else palette)[indices.view(f"u{indices.itemsize}")]
 
 
 def _native(file: tifffile.TiffFile, page: Any, index: int) -> dict[str, Any]:
