@@ -146,3 +146,30 @@ def test_a_truncated_stack_never_loses_frames_silently(tmp_path, options, compre
         path.write_bytes(content[:length])
         with pytest.raises(InputError, match="truncated"):
             read_images(path)
+
+
+def test_a_cut_ome_description_is_refused(tmp_path):
+    path = tmp_path / "in.ome.tif"
+    tifffile.imwrite(path, noise(2, 6, 7), metadata={"axes": "CYX"})
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match="truncated"):
+        read_images(path)
+
+
+def test_ome_pixel_size_survives_axes_that_ome_lacks(tmp_path):
+    path, fields = tmp_path / "in.ome.tif", {"PhysicalSizeX": 0.2, "PhysicalSizeY": 0.5}
+    tifffile.imwrite(path, noise(5, 6, 7), metadata={"axes": "ZYX", **fields})
+    with tifffile.TiffFile(rewritten(path, axes="NYX")) as tiff:
+        assert tiff.pages[0].get_resolution("centimeter") == pytest.approx((5e4, 2e4))
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4, 5])
+def test_channels_last_saved_without_axes_are_not_misread(tmp_path, channels):
+    data, path = noise(12, 14, channels, dtype=np.uint16), tmp_path / "in.tif"
+    tifffile.imwrite(path, data)
+    axes = "YXC" if channels in (2, 5) else None
+    if axes:
+        with pytest.raises(InputError, match="pass --axes"):
+            read_images(path)
+    np.testing.assert_array_equal(read_images(path, axes=axes).images[0], data)
+    np.testing.assert_array_equal(tifffile.imread(rewritten(path, axes=axes)), data)

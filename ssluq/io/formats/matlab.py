@@ -4,6 +4,7 @@ Nested arrays are named by path: `s/field` is s.field, and `c/3` is c{3}, counti
 """
 
 import re
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,9 @@ def _load(entries: dict[str, Entry], key: str | None) -> Stored:
 
 def _variables(path: Path) -> Entries:
     def variable(name: str) -> Any:
-        return scipy.io.loadmat(path, variable_names=[name], appendmat=False)[name]
+        # SciPy warns that its sparse type will change; either one is made dense here.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return scipy.io.loadmat(path, variable_names=[name], appendmat=False)[name]
 
     def numbers(name: str, matlab_class: str) -> np.ndarray:
         value = variable(name)

@@ -18,6 +18,11 @@ from ssluq.io.formats.axes import from_planes, stack_positions, to_planes
 from ssluq.io.formats.stored import Entry, Header, Stored, choose
 
 ORIENTATION_TAG = 274
+# Tag 270 is the description, which holds ImageJ's and OME's axes.
+LOSS = re.compile(
+    r"invalid (page )?offset|corrupted (file|tag)|missing|failed to"
+    r"|TiffTag 270 .*(invalid value offset|could not read)"
+)
 IMAGEJ_FIELDS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit", "fps", "mode")
 MILLIMETRES: dict[Any, float] = {
     **dict.fromkeys(["um", "µm", "μm", "\\u00B5m", "micron", "microns", RESUNIT.MICROMETER], 1e-3),
@@ -46,9 +51,12 @@ def read(path: Path, key: str | None) -> Stored:
         if page.photometric == PHOTOMETRIC.PALETTE and not (file.is_imagej or file.is_ome):
             array = _colours(array, page.colormap)
             axes = (axes + "S")[: array.ndim]
-    # tifffile labels a stack of four frames as planar RGBA, so only a last axis can hold alpha.
+        # Given no axes, tifffile labels any array as pages of YX, and any axis of four as RGBA.
+        is_bare = any("axes" not in fields for fields in file.shaped_metadata or ())
     is_alpha = page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-    has_alpha = is_alpha and axes.endswith("S")
+    has_alpha = is_alpha and axes.endswith("S") and (array.dtype == np.uint8 or not is_bare)
+    if is_bare and axes.endswith("QYX") and 2 * array.shape[-1] <= min(array.shape[-3:-1]):
+        axes = ""  # So short a last axis is more likely channels than columns.
     axes = axes.replace("C", "N").replace("S", "C") if "S" in axes else axes
     header = Header(spacing=_spacing(native), native=native)
     return Stored(array, re.sub("[^TZCYX]", "N", axes), header, has_alpha=has_alpha)
@@ -60,7 +68,7 @@ def _refusing_lost_pages() -> Iterator[None]:
     messages: list[str] = []
 
     def collect(record: logging.LogRecord) -> bool:
-        messages.append(re.sub(r"^<.*?> ", "", record.getMessage()))
+        messages.append(record.getMessage())
         return False
 
     tifffile.logger().addFilter(collect)
@@ -69,8 +77,8 @@ def _refusing_lost_pages() -> Iterator[None]:
     finally:
         tifffile.logger().removeFilter(collect)
         for message in messages:
-            if re.search("invalid (page )?offset|corrupted (file|tag)|missing|failed to", message):
-                raise InputError(f"is truncated or incomplete: {message}")
+            if loss := LOSS.search(message):
+                raise InputError(f"is truncated or incomplete ({message[loss.start() :]})")
 
 
 def _layout(series: tifffile.TiffPageSeries) -> tuple[Any, ...]:
@@ -149,14 +157,16 @@ def write(path: Path, stored: Stored) -> None:
     elif "imagej" in native and re.fullmatch("T?Z?C?YX", axes) and array.dtype == np.float32:
         options["imagej"] = True  # ImageJ has no floating-point RGB, and no complex type.
         options["metadata"] |= native["imagej"]
-    tifffile.imwrite(path, array, **options, **_resolution(stored, options.get("imagej", False)))
+    is_plain = not (options["ome"] or "imagej" in options)
+    tifffile.imwrite(path, array, **options, **_resolution(stored, is_plain))
 
 
 def _pages(stored: Stored) -> tuple[np.ndarray, str]:
     """The array with its image plane last, as TIFF needs, and S for channels within a page."""
     axes = stored.axes
     planes = to_planes(stored.array, axes)
-    if not re.search("YXC?$", axes) or (axes.endswith("C") and planes.shape[-1] == 1):
+    # tifffile records a last axis of length 1, but not as a channel.
+    if not re.search("YXN?$" if stored.array.shape[-1] == 1 else "YXC?$", axes):
         axes = "".join(axes[i] for i in stack_positions(axes)) + "YX" + "C" * (planes.shape[-1] > 1)
     is_planar = stored.header.native.get("planar") and axes.endswith("CYX")
     has_samples = planes.shape[-1] > 1 and (axes.endswith("C") or is_planar)
@@ -174,11 +184,11 @@ def _ome_fields(stored: Stored) -> dict[str, Any]:
     return fields
 
 
-def _resolution(stored: Stored, is_imagej: bool) -> dict[str, Any]:
+def _resolution(stored: Stored, is_plain: bool) -> dict[str, Any]:
     native = stored.header.native
     steps = [step for axis in "XY" if (step := stored.spacing(axis))]
-    # ImageJ keeps the unit in its own description, which a plain TIFF does not have.
-    loses_unit = "imagej" in native and not is_imagej and bool(steps)
+    # ImageJ and OME keep the unit in their own description, which a plain TIFF does not have.
+    loses_unit = is_plain and ("imagej" in native or "ome" in native) and bool(steps)
     if "resolution" in native and not loses_unit:
         pairs = zip("XY", native["resolution"], strict=True)
         resolution = [density * stored.zoom.get(axis, 1) for axis, density in pairs]
