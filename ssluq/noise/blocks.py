@@ -78,19 +78,23 @@ def sample(images: np.ndarray, support: np.ndarray | None) -> Sample:
     measured = np.asarray(True if support is None else support, bool)
     budget = _MAX_PIXELS if measured.mean() > 0.99 else _MAX_MASKED_PIXELS
     try:
-        measured = np.broadcast_to(measured[..., None] if measured.ndim == 2 else measured, images.shape)
+        measured = np.broadcast_to(
+            measured[..., None] if measured.ndim == 2 else measured, images.shape
+        )
     except ValueError:
         raise InputError(f"A mask shaped {measured.shape} does not fit {images.shape}.") from None
     images, measured = _tiles(images, budget), _tiles(measured, budget)
-    values = images[measured]
-    if not np.isfinite(values).all():
+    if not np.isfinite(images[measured]).all():
         raise InputError("The images hold NaN or infinite values.")
-    low, high = _pile_up(values, measured=images, side=1), _pile_up(values, measured=images, side=-1)
+    # A constant channel, such as alpha, is not a clipped one.
+    varying = [np.any(np.diff(images[..., c][measured[..., c]])) for c in range(images.shape[-1])]
+    measured = measured & varying
+    low, high = _pile_up(images, measured, side=1), _pile_up(images, measured, side=-1)
     clipped = measured & np.isin(images, [end for end in (low, high) if end is not None])
     channels = [
         _blocks(images[..., c], measured[..., c], clipped[..., c]) for c in range(images.shape[-1])
     ]
-    return Sample(channels, (low, high), float(clipped.sum() / max(values.size, 1)))
+    return Sample(channels, (low, high), float(clipped.sum() / max(measured.sum(), 1)))
 
 
 def _tiles(images: np.ndarray, budget: int) -> np.ndarray:
@@ -106,9 +110,9 @@ def _tiles(images: np.ndarray, budget: int) -> np.ndarray:
     return np.stack([images[n, i * down :, j * across :][:down, :across] for n, i, j in corners])
 
 
-def _pile_up(values: np.ndarray, measured: np.ndarray, side: int) -> float | None:
+def _pile_up(images: np.ndarray, measured: np.ndarray, side: int) -> float | None:
     """The lowest (`side` 1) or highest (−1) value, if clipping has piled values up there."""
-    values = side * values.astype(np.float64)
+    values = side * images[measured].astype(np.float32)
     end = values.min(initial=np.inf)
     rest = values[values > end]
     if not rest.size:
@@ -119,7 +123,8 @@ def _pile_up(values: np.ndarray, measured: np.ndarray, side: int) -> float | Non
     if side == 1:
         # Photon counts pile up at zero too, but there most neighbours of a zero are within a
         # count or two of it. Beside a clipped pixel they are spread over the noise's width.
-        beside = measured[:, :, 1:][measured[:, :, :-1] == end] - end
+        pairs = (images[:, :, :-1] == end) & measured[:, :, :-1] & measured[:, :, 1:]
+        beside = images[:, :, 1:][pairs] - end
         if np.any(beside > 0) and np.median(beside[beside > 0]) < 2.5 * step:
             return None
     return float(side * end)
@@ -144,7 +149,7 @@ def _blocks(images: np.ndarray, measured: np.ndarray, clipped: np.ndarray) -> Bl
     count = measured.sum(axis=1)
     level = pixels.sum(axis=1) / np.maximum(count, 1)
     energy, present = _energies((pixels - level[:, None]) * measured, measured)
-    around = np.where(adjacent(present), adjacent(energy) / np.maximum(adjacent(present), 1), 0)
+    around = adjacent(energy) / np.maximum(adjacent(present), 1)
     # Padding, saturation and drawn shapes hold no noise, and they reach into adjacent blocks.
     blank = (count >= SIDE) & (energy.sum(axis=1) <= (1e-6 * level) ** 2)
     usable = (count >= SIDE) & ~blank & (adjacent(blank) == 0)
@@ -166,6 +171,7 @@ def _energies(pixels: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np.
         columns = np.dstack([basis[:, order[:n]][kept], pixels[rows[:, None], kept]])
         slots = rows[:, None], order[np.linspace(0, SIDE**2 - 1, n).round().astype(int)]
         present[rows] = False
-        energy[slots], present[slots] = np.linalg.qr(columns, mode="r")[..., -1] ** 2, True
+        energy[slots] = np.square(np.linalg.qr(columns, mode="r"))[..., -1]
+        present[slots] = True
     present[:, 0] = False
     return (energy * present).astype(np.float32), present

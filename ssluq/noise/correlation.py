@@ -11,8 +11,8 @@ from ssluq.noise.variance import fit_line, lightly_clipped
 
 _MIN_BLOCKS = 32
 _MIN_BLOCKS_ALONE = 256  # For a file to be set apart from its folder.
-_EVIDENCE = 50.0  # In units of deviance; white noise over natural texture stays below it.
-_MIN_CORRELATION = 0.05
+_EVIDENCE = 50.0  # In units of deviance.
+_MIN_CORRELATION = 0.04
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,35 +40,44 @@ def detect(groups: Sequence[Blocks]) -> Correlation:
     if sum(map(len, groups)) < _MIN_BLOCKS:
         words = "too few whole blocks to test for correlation, so it is taken as white"
         return Correlation(kernels.WHITE, None, np.pad([[1.0]], 4), 0.0, words)
-    table = _tabulate(groups, kernels.WHITE)
+    # A variance fitted as if the noise were white can be far off, so the first look does without.
+    blocks = pool([b.scaled(_quiet_energy(b) * b.retained) for b in groups])
+    table = spectrum.tabulate(blocks, np.ones(len(blocks)), kernels.WHITE)
     white, best = spectrum.split(table, kernels.WHITE), spectrum.best_correlated(table)
+    doubt, words = 0.0, "no spatial correlation was found"
     if _strength(best.shape) > _MIN_CORRELATION:
         # Flat blocks are found better once the noise's spectrum is roughly known.
-        again = _tabulate(groups, best.shape)
-        best = spectrum.best_correlated(again)
-        gained = spectrum.split(again, kernels.WHITE).misfit - best.misfit
-        DEBUG.append((gained, _strength(best.shape)))
-        if gained > _EVIDENCE and _strength(best.shape) > _MIN_CORRELATION:
-            lags = kernels.correlation(best.shape)
-            words = f"adjacent pixels correlate by {lags[0, 1]:.2f} across and {lags[1, 0]:.2f} down"
-            measured = kernels.autocorrelation(spectrum.measured_spectrum(again, best))
-            kernel = kernels.kernel(best.shape).astype(np.float32)
-            return Correlation(best.shape, kernel, measured, best.error, words)
+        second = _tabulate(groups, best.shape)
+        best = spectrum.best_correlated(second)
+        gained = spectrum.split(second, kernels.WHITE).misfit - best.misfit
+        # Grain and compression in the image itself pass for a weak correlation, the more so
+        # the more texture there is in even its flattest parts.
+        grain = 3 + 150 * (1 - np.average(best.share, weights=best.precision * best.share**2))
+        if gained > _EVIDENCE and gained * _strength(best.shape) > grain:
+            return _correlated(second, best)
+        if gained > _EVIDENCE:
+            doubt = _strength(best.shape)
+            words = f"a possible correlation of {doubt:.2f} was taken for image texture"
     measured = kernels.autocorrelation(spectrum.measured_spectrum(table, white))
-    return Correlation(kernels.WHITE, None, measured, 0.0, "no spatial correlation was found")
+    return Correlation(kernels.WHITE, None, measured, doubt, words)
 
 
-DEBUG = []
+def _correlated(table: spectrum.Table, fit: spectrum.Split) -> Correlation:
+    lags = kernels.correlation(fit.shape)
+    words = f"adjacent pixels correlate by {lags[0, 1]:.2f} across and {lags[1, 0]:.2f} down"
+    measured = kernels.autocorrelation(spectrum.measured_spectrum(table, fit))
+    kernel = kernels.kernel(fit.shape).astype(np.float32)
+    return Correlation(fit.shape, kernel, measured, fit.error, words)
 
 
-def detect_each(files: Sequence[Sequence[Blocks]]) -> tuple[Correlation, dict[int, Correlation]]:
+def detect_each(files: dict[int, list[Blocks]]) -> tuple[Correlation, dict[int, Correlation]]:
     """The correlation of a folder, and by index those of the files that clearly differ from it."""
-    common = detect([blocks for channels in files for blocks in channels])
+    common = detect([blocks for channels in files.values() for blocks in channels])
     if len(files) == 1:
         return common, {}
-    own = {i: found for i, file in enumerate(files) if (found := _dissent(file, common.shape))}
+    own = {i: found for i, file in files.items() if (found := _dissent(file, common.shape))}
     if own:
-        common = detect([b for i, channels in enumerate(files) if i not in own for b in channels])
+        common = detect([b for i, channels in files.items() if i not in own for b in channels])
     return common, own
 
 
@@ -96,6 +105,10 @@ def _whole(blocks: Blocks) -> Blocks:
 def _tabulate(groups: Sequence[Blocks], shape: np.ndarray) -> spectrum.Table:
     blocks = pool([b.scaled(fit_line(b, shape).at(b.level) * b.retained) for b in groups])
     return spectrum.tabulate(blocks, np.ones(len(blocks)), shape)
+
+
+def _quiet_energy(blocks: Blocks) -> float:
+    return float(np.quantile(blocks.energy.mean(axis=1) / blocks.retained, 0.1))
 
 
 def _strength(shape: np.ndarray) -> float:

@@ -15,8 +15,9 @@ from ssluq.noise.variance import MIN_BLOCKS, Line, fit_line
 
 _LIGHT_CLIPPING = 0.01
 _MIN_NOISE_SHARE = 0.1
+_CLEAR_NOISE_SHARE = 0.7
 # In standard errors from the pooled fit: of the median file, and of one that is fitted alone.
-_TYPICAL_DISAGREEMENT = 1.5
+_TYPICAL_DISAGREEMENT = 1.3
 _OUTLIER = 5.0
 
 Lines = list[Line | None]  # One a channel; None where it has no noise to measure.
@@ -74,24 +75,28 @@ def estimate_each(
     supports = [None] * len(files) if supports is None else supports
     samples = [sample(np.asarray(f), s) for f, s in zip(files, supports, strict=True)]
     fits = {}
-    for channels in {len(s.channels) for s in samples}:
-        indices = [i for i, s in enumerate(samples) if len(s.channels) == channels]
-        fits.update(zip(indices, _fit_folder([samples[i] for i in indices], sigma), strict=True))
+    for channels in {len(file.channels) for file in samples}:
+        alike = {i: file for i, file in enumerate(samples) if len(file.channels) == channels}
+        for i, (lines, found, sharers) in _fit_folder(alike).items():
+            try:
+                fits[i] = _result(samples[i], lines, found, sigma, sharers)
+            except InputError as error:
+                if len(files) == 1:
+                    raise
+                raise InputError(f"File {i + 1} of {len(files)}: {error}") from None
     return [fits[i] for i in range(len(files))]
 
 
-def _fit_folder(samples: list[Sample], sigma: float | None) -> list[NoiseFit]:
-    found, own = correlation.detect_each([s.channels for s in samples])
-    fits = {}
-    for i, alone in own.items():
-        fits[i] = _result(samples[i], _fit(samples[i].channels, alone), alone, sigma, 1)
-    rest = [i for i in range(len(samples)) if i not in own]
-    lines = {i: _fit(samples[i].channels, found) for i in rest}
-    members, pooled = _agreeing({i: samples[i] for i in rest}, lines, found)
-    for i in rest:
-        shared = (pooled, len(members)) if i in members else (lines[i], 1)
-        fits[i] = _result(samples[i], shared[0], found, sigma, shared[1])
-    return [fits[i] for i in range(len(samples))]
+def _fit_folder(files: dict[int, Sample]) -> dict[int, tuple[Lines, Correlation, int]]:
+    """Each file's variances and correlation, and the number of files that they come from."""
+    common, own = correlation.detect_each({i: file.channels for i, file in files.items()})
+    lines = {i: _fit(file.channels, own.get(i, common)) for i, file in files.items()}
+    rest = {i: file for i, file in files.items() if i not in own and any(map(len, file.channels))}
+    members, pooled = _agreeing(rest, lines, common)
+    return {
+        i: (pooled, common, len(members)) if i in members else (lines[i], own.get(i, common), 1)
+        for i in files
+    }
 
 
 def _fit(channels: list[Blocks], found: Correlation) -> Lines:
@@ -102,7 +107,8 @@ def _agreeing(
     samples: dict[int, Sample], lines: dict[int, Lines], found: Correlation
 ) -> tuple[set[int], Lines]:
     """The files that share one noise, and its fit. They must be most of the files."""
-    members, pooled = set(samples), []
+    members = set(samples)
+    pooled: Lines = []
     while len(members) > max(1, 0.7 * len(samples)):
         channels = zip(*(samples[i].channels for i in sorted(members)), strict=True)
         pooled = _fit([pool(parts) for parts in channels], found)
@@ -121,6 +127,9 @@ def _disagreement(file: Sample, own: Lines, pooled: Lines) -> float:
     scores = [0.0]
     for blocks, line, shared in zip(file.channels, own, pooled, strict=True):
         if line and shared:
+            excess = line.at(blocks.level).mean() > shared.at(blocks.level).mean()
+            if excess and line.noise_share < _CLEAR_NOISE_SHARE:
+                continue  # In a file that is textured all over, the excess is most likely texture.
             # A flat line says nothing about the slope, so it is compared only on average.
             parts = np.array_split(np.sort(blocks.level), 2 if line.gain else 1)
             ratios = [line.at(part).mean() / shared.at(part).mean() for part in parts]
@@ -166,12 +175,16 @@ def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
         )
     # A channel without noise, such as alpha, gets a variance that is negligible but can divide.
     silent = Line(0.0, 1e-6 * min(line.variances.mean() for line in fitted))
-    gain, intercept = np.array([(line.gain, line.intercept) for line in (l or silent for l in lines)]).T
+    gain, intercept = np.array(
+        [(line.gain, line.intercept) for line in (l or silent for l in lines)]
+    ).T
     uncertainty = np.hypot(np.mean([line.uncertainty for line in fitted]), found.uncertainty)
 
     retained = np.array(
         [
-            np.average(blocks.retained, weights=line.at(blocks.level)) if line and len(blocks) else 1.0
+            np.average(blocks.retained, weights=line.at(blocks.level))
+            if line and len(blocks)
+            else 1.0
             for blocks, line in zip(file.channels, lines, strict=True)
         ]
     )

@@ -35,7 +35,9 @@ _TEXTURE_TERMS = np.stack(
 )
 _TEXTURE_PRIOR = np.array([2.5, 0.2, 0.0, 0.0, 0.0])
 _TEXTURE_SPREAD = np.array([0.5, 0.3, 0.5, 0.3, 0.5])
-_NOISE_ERROR = 0.01
+_TEXTURE_RANGE = 4.0  # The rise of log c from the flattest class to the most textured.
+_RUNG_SPREAD = 0.3
+_NOISE_ERROR = 0.01  # How far the noise in one cell may be from N_j, relatively.
 _TEXTURE_ERROR = 0.4  # How far one cell's texture may be from c_k q_j, relatively.
 
 
@@ -59,11 +61,20 @@ def tabulate(blocks: Blocks, variance: np.ndarray, shape: np.ndarray) -> Table:
     noise = kernels.dct_spectrum(shape) + 0.01
     contrast = (2 * _FREQUENCY) ** -3 / noise
     sensitivity = contrast / (1 + contrast)  # Look for texture where it stands out of the noise.
-    others = (sensitivity[:, None] * (1 - _BY_PARITY)).astype(np.float32)
-    whitened = (others / noise[:, None]).astype(np.float32)
-    own = blocks.energy @ whitened / np.maximum(blocks.present @ others, 1e-6)
-    around = blocks.around @ whitened / others.sum(axis=0)
-    texture = (own + around) / variance[:, None]
+
+    def brightness(energy: np.ndarray, present: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each parity, the mean whitened energy of the other three."""
+        others = weights[:, None] * (1 - _BY_PARITY)
+        total = energy @ (others / noise[:, None]).astype(np.float32)
+        return (total + 1e-30) / np.maximum(present @ others.astype(np.float32), 1e-6)
+
+    own = brightness(blocks.energy, blocks.present, sensitivity)
+    tilt = own / brightness(blocks.energy, blocks.present, 1 - sensitivity)
+    around = brightness(blocks.around, blocks.around > 0, sensitivity) / variance[:, None]
+    # Heavy-tailed noise raises all of a block's energies at once. So its own evidence of texture
+    # is the tilt of its spectrum, and its brightness counts only when that is far out.
+    glaring = np.maximum(own / variance[:, None] / 4, 1)
+    texture = np.log(tilt) + 2 * np.log(np.maximum(around, 0.3)) + 4 * np.log(glaring)
 
     step = _MIN_CLASS_BLOCKS / len(blocks)
     edges = np.unique(np.ceil(_CLASS_EDGES / step) * step)
@@ -78,7 +89,9 @@ def tabulate(blocks: Blocks, variance: np.ndarray, shape: np.ndarray) -> Table:
         sums[2][:, columns] = member * variance**2 @ present
     energy, expected, squares = np.maximum(sums, 1e-300)
     filled = sums[1] > 0
-    return Table(classes, np.where(filled, energy / expected, 1), filled * expected**2 / squares / 2)
+    return Table(
+        classes, np.where(filled, energy / expected, 1), filled * expected**2 / squares / 2
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,14 +123,19 @@ def deviance(table: Table, total: np.ndarray, precision: np.ndarray) -> float:
     return float(2 * np.sum(precision * (ratio - 1 - np.log(ratio))))
 
 
-def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False) -> Split:
-    """Fits noise plus texture to the table by Fisher scoring, from the kernel `shape`."""
+def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False, slack: float = 0.0) -> Split:
+    """Fits noise plus texture to the table by Fisher scoring, from the kernel `shape`.
+
+    `slack` is the error allowed in the noise's spectrum, as a share of its variance. It stops
+    frequencies at which a borrowed `shape` has almost no noise from setting the scale.
+    """
     count, terms = len(table.energy), len(_TEXTURE_PRIOR)
     free = len(shape) if fit_shape else 0
     spectrum = kernels.dct_spectrum(shape)
     filled = table.precision > 0
     first = np.flatnonzero(filled.any(axis=1))[0]
-    scale = np.quantile((table.energy[first] / spectrum)[filled[first]], 0.3) + 1e-12
+    loud = filled[first] & (spectrum >= min(0.99, spectrum[filled[first]].max()))
+    scale = np.quantile((table.energy[first] / spectrum)[loud], 0.3) + 1e-12
     low = filled & (_FREQUENCY < 1)
     excess = np.maximum(table.energy - scale * spectrum, 0.05 * scale)
     strength = np.sum(low * np.log(excess / np.exp(_TEXTURE_TERMS @ _TEXTURE_PRIOR)), axis=1)
@@ -125,8 +143,16 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False) -> Split:
 
     # The parameters are log scale, log c, the terms of log q, and the kernel's if they are free.
     theta = np.r_[np.log(scale), strength, _TEXTURE_PRIOR, shape[:free]]
-    prior = np.r_[theta[:-free or None], kernels.PRIOR[:free]]
-    stiffness = np.r_[5.0, np.full(count, 5.0), _TEXTURE_SPREAD, kernels.SPREAD[:free]] ** -2
+    prior = np.r_[theta[: -free or None], kernels.PRIOR[:free]]
+    spread = np.r_[5.0, np.full(count, 5.0), _TEXTURE_SPREAD, kernels.SPREAD[:free]]
+    stiffness = np.diag(spread**-2)
+    if len(shape) and count > 1:
+        # Correlated noise looks like texture that is equally strong everywhere. Real texture is
+        # not, so hold the classes to a rising ladder of strengths.
+        rungs = slice(1, 1 + count)
+        theta[rungs] = prior[rungs] = strength[-1] - 1 - _TEXTURE_RANGE * np.linspace(1, 0, count)
+        rises = np.diff(np.eye(count), axis=0)
+        stiffness[rungs, rungs] += rises.T @ rises / _RUNG_SPREAD**2
     design = np.zeros((count, len(PARITY), len(theta)))
     design[..., 1 : 1 + count] = np.eye(count)[:, None]
     design[..., 1 + count : 1 + count + terms] = _TEXTURE_TERMS
@@ -136,12 +162,14 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False) -> Split:
         return noise, np.exp(design @ theta)
 
     def cost(theta: np.ndarray, precision: np.ndarray) -> float:
-        return deviance(table, np.add(*parts(theta)), precision) + stiffness @ (theta - prior) ** 2
+        penalty = (theta - prior) @ stiffness @ (theta - prior)
+        return deviance(table, np.add(*parts(theta)), precision) + penalty
 
     for _ in range(40):
         noise, texture = parts(theta)
         total = noise + texture
         doubt = (_TEXTURE_ERROR * texture / total) ** 2 + _NOISE_ERROR**2
+        doubt += (slack * np.exp(theta[0]) / total) ** 2
         precision = table.precision / (1 + table.precision * doubt)
         slopes = design * texture[..., None]
         slopes[..., 0] = noise
@@ -150,8 +178,8 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False) -> Split:
             slopes[..., -free:] = (np.exp(theta[0]) * np.array(nudged) - noise).T / 1e-6
         slopes = (slopes / total[..., None]).reshape(-1, len(theta))
         weighted = slopes.T * precision.ravel()
-        information = weighted @ slopes + np.diag(stiffness)
-        score = weighted @ (table.energy / total - 1).ravel() - stiffness * (theta - prior)
+        information = weighted @ slopes + stiffness
+        score = weighted @ (table.energy / total - 1).ravel() - stiffness @ (theta - prior)
         step = np.linalg.solve(information, score)
         if step @ score < 0.01:
             break

@@ -1,14 +1,15 @@
 """Fits the variance of one channel's noise as a line in the intensity."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from ssluq.noise import kernels, spectrum
-from ssluq.noise.blocks import Blocks
+from ssluq.noise.blocks import ACROSS, DOWN, Blocks
 
 MIN_BLOCKS = 8
-_HEAVILY_CLIPPED = 0.2  # Beyond this share of a block, its level and variance are both unsafe.
+_CLIPPING_LIMITS = 0.2, 0.65  # Shares of a block; the correction worsens from one to the other.
 _BINS = 16
 
 
@@ -39,49 +40,42 @@ class Line:
 
 
 def lightly_clipped(blocks: Blocks) -> Blocks:
-    """The blocks whose clipping can be corrected for, or else the least clipped quarter."""
-    return blocks[blocks.clipped <= max(_HEAVILY_CLIPPED, np.quantile(blocks.clipped, 0.25))]
+    """The blocks with little clipping, or with more where that would leave out too many."""
+    quarter, most = np.quantile(blocks.clipped, [0.25, 0.75])
+    return blocks[blocks.clipped <= max(np.clip(most, *_CLIPPING_LIMITS), quarter)]
 
 
 def fit_line(blocks: Blocks, shape: np.ndarray) -> Line:
     """Alternates between separating noise from texture and regressing the noise on intensity."""
-    all_levels, blocks = blocks.level, lightly_clipped(blocks)
+    mean_level, blocks = blocks.level.mean(), lightly_clipped(blocks)
     line = _first_guess(blocks, shape)
     for _ in range(3):
         variance = line.at(blocks.level)
         table = spectrum.tabulate(blocks, variance * blocks.retained, shape)
-        fit = spectrum.split(table, shape)
-        # Each coefficient, less its texture, estimates the variance; weigh it by how well.
-        trust = fit.precision / np.maximum(table.precision, 1e-300) * fit.share**2
-        cells = table.classes[:, spectrum.PARITY], np.arange(len(spectrum.PARITY))
-        weights = trust.astype(np.float32)[cells] * blocks.present
-        weight = weights.sum(axis=1, dtype=float) + 1e-30
-        energy = np.einsum("bj,bj,bj->b", weights, blocks.energy, (fit.scale / fit.total)[cells])
-        measured = energy / weight / blocks.retained
-        weight *= blocks.retained
-        share = np.average(fit.share, weights=fit.precision * fit.share**2)
-        was_flat = not line.gain
-        line = _regress(blocks.level, measured, weight, variance, share, all_levels)
+        fit = spectrum.split(table, shape, slack=0.02 if len(shape) else 0.0)
+        readings = _read(blocks, table, fit)
+        was_flat, line = not line.gain, _regress(readings, variance, mean_level)
         if was_flat and not line.gain and abs(fit.scale - 1) < 0.5:
             break
 
-    texture_error = _TEXTURE_DOUBT * (1 - share)
+    share = np.average(readings.share, weights=readings.weight)
+    # Texture as flat as the noise cannot be seen, but it grows with the texture that can, and
+    # missing pixels alias more of it. The constants are set on natural images.
+    seen = (1 - share) * (blocks.present[:, 1:].mean()) ** -0.5
+    texture_error = 0.2 * seen + 2 * seen**2
     uncertainty = np.sqrt(max(fit.error, line.uncertainty) ** 2 + texture_error**2)
-    order = np.argsort(blocks.level)
-    bins = np.array_split(order, np.clip(len(blocks) // 32, 1, _BINS))
-    levels, variances = np.array(
-        [np.average([blocks.level[b], measured[b]], axis=1, weights=weight[b]) for b in bins]
-    ).T
+    bins = np.array_split(np.argsort(blocks.level), np.clip(len(blocks) // 32, 1, _BINS))
+    points = np.array([readings.level, readings.variance])
+    levels, variances = np.transpose(
+        [np.average(points[:, b], 1, readings.weight[b]) for b in bins]
+    )
     return Line(line.gain, line.intercept, float(uncertainty), float(share), levels, variances)
-
-
-_TEXTURE_DOUBT = 0.5
 
 
 def _first_guess(blocks: Blocks, shape: np.ndarray) -> Line:
     """A rough line through the quiet blocks of each intensity."""
     noise = kernels.dct_spectrum(shape)
-    band = noise * (spectrum.DOWN + spectrum.ACROSS) ** 2
+    band = noise * (DOWN + ACROSS) ** 2
     rough = blocks.energy @ band / np.maximum(blocks.present @ (band * noise), 1e-12)
     bins = np.array_split(np.argsort(blocks.level), np.clip(len(blocks) // 64, 1, _BINS))
     levels = np.array([blocks.level[b].mean() for b in bins])
@@ -93,15 +87,30 @@ def _first_guess(blocks: Blocks, shape: np.ndarray) -> Line:
     return Line(0.0, float(np.median(quiet)))
 
 
-def _regress(
-    level: np.ndarray,
-    measured: np.ndarray,
-    weight: np.ndarray,
-    variance: np.ndarray,
-    noise_share: float,
-    all_levels: np.ndarray,
-) -> Line:
-    """The line through the measured variances, or their mean if its slope may be an accident."""
+class _Readings(NamedTuple):
+    """What each block says the variance is, how much that counts, and its share of noise."""
+
+    level: np.ndarray
+    variance: np.ndarray
+    weight: np.ndarray
+    share: np.ndarray
+
+
+def _read(blocks: Blocks, table: spectrum.Table, fit: spectrum.Split) -> _Readings:
+    """Averages each block's coefficients, less their texture, by how far each can be trusted."""
+    trust = fit.precision / np.maximum(table.precision, 1e-300) * fit.share**2
+    cells = table.classes[:, spectrum.PARITY], np.arange(len(spectrum.PARITY))
+    weights = trust[cells] * blocks.present
+    weight = weights.sum(axis=1) + 1e-30
+    energy = np.einsum("bj,bj,bj->b", weights, blocks.energy, (fit.scale / fit.total)[cells])
+    share = np.einsum("bj,bj->b", weights, fit.share[cells]) / weight
+    variance = energy / weight / blocks.retained
+    return _Readings(blocks.level, variance, weight * blocks.retained, np.maximum(share, 1e-3))
+
+
+def _regress(readings: _Readings, variance: np.ndarray, mean_level: float) -> Line:
+    """The line through the readings, or their mean if its slope may be an accident."""
+    level, measured, weight, share = readings
     # Weights of 1 / variance, not its square, make the fitted and measured totals agree. That
     # total is what SURE subtracts, and it then shares its sampling error with the residual.
     precision = weight / variance
@@ -111,10 +120,12 @@ def _regress(
     leverage = precision * (level - centre) / max(spread, 1e-300)
     gain = leverage @ measured
     residual = measured - mean - gain * (level - centre)
-    # Leftover texture and grain also vary with intensity, so a slope must be large as well as sure.
-    swing = gain * np.sqrt(spread) / mean
-    if gain < 4 * np.linalg.norm(leverage * residual) or swing < 0.03 + 1.0 * (1 - noise_share):
+    # Texture and grain also vary with intensity, so a slope must stand out from theirs as well.
+    texture_gain = abs(leverage @ (measured * (1 / share - 1)))
+    least = (0.03 + precision @ (1 - share)) * mean / np.sqrt(max(spread, 1e-300))
+    if gain <= max(4 * np.linalg.norm(leverage * residual), texture_gain, least):
         return Line(0.0, float(np.average(measured, weights=weight)))
-    reach = all_levels.mean() - centre
-    error = np.linalg.norm((precision + reach * leverage) * residual) / abs(mean + gain * reach)
+    reach = mean_level - centre
+    sampling = np.linalg.norm((precision + reach * leverage) * residual)
+    error = np.hypot(sampling, 1.5 * reach * texture_gain) / abs(mean + gain * reach)
     return Line(float(gain), float(mean - gain * centre), float(error))
