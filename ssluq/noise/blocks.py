@@ -150,8 +150,8 @@ def _blocks(images: np.ndarray, measured: np.ndarray, clipped: np.ndarray) -> Bl
     level = pixels.sum(axis=1) / np.maximum(count, 1)
     energy, present = _energies((pixels - level[:, None]) * measured, measured)
     around = adjacent(energy) / np.maximum(adjacent(present), 1)
-    # Padding, saturation and drawn shapes hold no noise, and they reach into adjacent blocks.
-    blank = (count >= SIDE) & (energy.sum(axis=1) <= (1e-6 * level) ** 2)
+    # Padding, saturation, ramps and drawings hold no noise, and reach into adjacent blocks.
+    blank = (count >= SIDE) & (energy[:, DOWN * ACROSS > 0].sum(axis=1) <= (1e-6 * level) ** 2)
     usable = (count >= SIDE) & ~blank & (adjacent(blank) == 0)
     share = cut(clipped).sum(axis=1) / np.maximum(count, 1)
     return Blocks(energy, present, around, level, share)[usable]

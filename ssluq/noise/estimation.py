@@ -167,7 +167,7 @@ def _result(
 
 def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
     """The independent noise that has the fitted variances, and its name."""
-    fitted = [line for line in lines if line and line.noise_share > _MIN_NOISE_SHARE]
+    fitted = [line for line in lines if line and _is_noise(line)]
     if not fitted:
         raise InputError(
             "Found no noise to measure: the images are constant, noise-free or smaller than "
@@ -204,6 +204,12 @@ def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
     words += f"offset {_listed(offset)}" if offset.all() else f"sigma {_listed(sigma)}"
     parameters = gain.astype(np.float32), sigma, offset.astype(np.float32)
     return PoissonGaussian(*parameters, uncertainty=float(uncertainty)), words
+
+
+def _is_noise(line: Line) -> bool:
+    """Whether what was measured is more than leftover texture or rounding."""
+    resolved = line.variances.mean() > (1e-5 * np.ptp(line.levels)) ** 2
+    return bool(resolved and line.noise_share > _MIN_NOISE_SHARE)
 
 
 def _listed(values: np.ndarray) -> str:

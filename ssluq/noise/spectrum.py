@@ -11,7 +11,7 @@ import dataclasses
 import numpy as np
 
 from ssluq.noise import kernels
-from ssluq.noise.blocks import ACROSS, DOWN, Blocks
+from ssluq.noise.blocks import ACROSS, DOWN, SIDE, Blocks
 
 # Under stationary noise, coefficients of different parity are uncorrelated. Classing each parity
 # by the other three therefore leaves its measured energy unbiased.
@@ -33,12 +33,14 @@ _TEXTURE_TERMS = np.stack(
     ],
     axis=1,
 )
+_TEXTURE_TERMS -= (_TEXTURE_TERMS[1] + _TEXTURE_TERMS[SIDE]) / 2  # q is 1 at the lowest frequency.
 _TEXTURE_PRIOR = np.array([2.5, 0.2, 0.0, 0.0, 0.0])
 _TEXTURE_SPREAD = np.array([0.5, 0.3, 0.5, 0.3, 0.5])
 _TEXTURE_RANGE = 4.0  # The rise of log c from the flattest class to the most textured.
 _RUNG_SPREAD = 0.3
 _NOISE_ERROR = 0.01  # How far the noise in one cell may be from N_j, relatively.
-_TEXTURE_ERROR = 0.4  # How far one cell's texture may be from c_k q_j, relatively.
+# How far one cell's texture may be from c_k q_j, relatively. Shading adds to the two slopes.
+_TEXTURE_ERROR = np.where(DOWN + ACROSS == 1, 1.2, 0.4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,9 +159,15 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False, slack: fl
     design[..., 1 : 1 + count] = np.eye(count)[:, None]
     design[..., 1 + count : 1 + count + terms] = _TEXTURE_TERMS
 
+    # If c could not fall below zero, chance would only ever add texture, and the noise would come
+    # out low. So under white noise it may, by a few standard errors.
+    cell_error = np.maximum(table.precision.mean(axis=1, keepdims=True), 25) ** -0.5
+    allowance = 0.0 if len(shape) else 2.5 * cell_error * scale
+
     def parts(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         noise = np.exp(theta[0]) * (kernels.dct_spectrum(theta[-free:]) if free else spectrum)
-        return noise, np.exp(design @ theta)
+        texture = np.exp(design @ theta) * (1 - allowance * np.exp(-theta[1 : 1 + count, None]))
+        return noise, np.maximum(texture, -0.7 * noise)
 
     def cost(theta: np.ndarray, precision: np.ndarray) -> float:
         penalty = (theta - prior) @ stiffness @ (theta - prior)
@@ -173,6 +181,7 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False, slack: fl
         precision = table.precision / (1 + table.precision * doubt)
         slopes = design * texture[..., None]
         slopes[..., 0] = noise
+        slopes[..., 1 : 1 + count] = np.eye(count)[:, None] * np.exp(design @ theta)[..., None]
         if free:
             nudged = [kernels.dct_spectrum(row) for row in theta[-free:] + 1e-6 * np.eye(free)]
             slopes[..., -free:] = (np.exp(theta[0]) * np.array(nudged) - noise).T / 1e-6
@@ -192,7 +201,15 @@ def split(table: Table, shape: np.ndarray, *, fit_shape: bool = False, slack: fl
     # Calling energy texture loosens the fit, and a likelihood charges for that.
     misfit = cost(theta, precision) + float(np.sum(np.log1p(table.precision * doubt)))
     shape = theta[-free:] if free else shape
-    return Split(shape, float(np.exp(theta[0])), total, noise / total, precision, error, misfit)
+    return Split(
+        shape,
+        float(np.exp(theta[0])),
+        total,
+        np.minimum(noise / total, 1),
+        precision,
+        error,
+        misfit,
+    )
 
 
 def best_correlated(table: Table) -> Split:

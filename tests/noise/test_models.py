@@ -1,0 +1,56 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ssluq.noise import Correlated, Gaussian, Poisson, PoissonGaussian
+
+CLEAN = jnp.linspace(2.0, 9.0, 5 * 4 * 2).reshape(5, 4, 2)
+KERNEL = jnp.array([[0.0, 1.0, 0.5], [2.0, 3.0, 0.0], [0.0, -1.0, 0.0]])
+MODELS = {
+    "gaussian": Gaussian(jnp.array([0.5, 2.0])),
+    "poisson": Poisson(0.5),
+    "many photons": Poisson(1e-4),
+    "poisson-gaussian": PoissonGaussian(jnp.array([0.0, 2.0]), 1.5, 1.0),
+    "correlated": Correlated(PoissonGaussian(0.5, 1.0), KERNEL),
+}
+
+
+def dense_covariance(noise):
+    basis = jnp.eye(CLEAN.size).reshape(-1, *CLEAN.shape)
+    return np.asarray(jax.jit(jax.vmap(lambda v: noise.covariance(CLEAN, v).ravel()))(basis))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_samples_have_the_stated_mean_and_covariance(name):
+    noise, keys = MODELS[name], jax.random.split(jax.random.key(0), 8000)
+    draws = np.asarray(jax.jit(jax.vmap(lambda key: noise.sample(key, CLEAN) - CLEAN))(keys))
+    std = np.asarray(noise.std(CLEAN)).ravel()
+    draws = draws.reshape(len(keys), -1) / std
+    np.testing.assert_allclose(draws.mean(axis=0), 0, atol=0.05)
+    expected = dense_covariance(noise) / np.outer(std, std)
+    np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.08)
+
+
+def test_correlated_covariance_matches_a_dense_circulant():
+    taps = np.asarray(KERNEL) / np.linalg.norm(KERNEL)
+    shift = lambda size, by: np.roll(np.eye(size), by, axis=1)
+    root = sum(taps[i, j] * np.kron(shift(5, i - 1), shift(4, j - 1)) for i, j in np.ndindex(3, 3))
+    std = np.sqrt(0.5 * np.ravel(CLEAN) + 1)
+    expected = np.outer(std, std) * np.kron(root @ root.T, np.eye(2))
+    np.testing.assert_allclose(dense_covariance(MODELS["correlated"]), expected, atol=1e-5)
+    assert MODELS["correlated"].radius == 2
+
+
+def test_variance_of_a_noisy_value_is_unbiased_even_below_the_offset():
+    noise, clean = PoissonGaussian(2.0, 3.0, 1.0), np.full(100_000, 1.5)
+    rng = np.random.default_rng(0)
+    noisy = 1 + 2 * rng.poisson((clean - 1) / 2) + rng.normal(0, 3, clean.shape)
+    assert noise.variance(noisy).mean() == pytest.approx(10, 0.01)
+
+
+def test_changing_sigma_does_not_recompile():
+    traces = []
+    variance = jax.jit(lambda noise: traces.append(1) or noise.variance(CLEAN))
+    assert [float(variance(Gaussian(sigma)).mean()) for sigma in (1.0, 2.0)] == [1, 4]
+    assert len(traces) == 1
