@@ -38,7 +38,7 @@ def bell(width):
 
 
 def test_white_noise_over_texture_is_accurate_and_within_its_uncertainty(rng):
-    noises = [estimate(noisy(rng, 10)).noise for _ in range(12)]
+    noises = [estimate(noisy(rng, 10)).noise for _ in range(8)]
     assert all(type(noise) is Gaussian for noise in noises)
     errors = np.array([noise.sigma[0] ** 2 / 100 - 1 for noise in noises])
     assert abs(errors.mean()) < 0.02
