@@ -52,7 +52,7 @@ def detect(groups: Sequence[Blocks]) -> Correlation:
         gained = spectrum.split(second, kernels.WHITE).misfit - best.misfit
         # Grain and compression in the image itself pass for a weak correlation, the more so
         # the more texture there is in even its flattest parts.
-        grain = 3 + 150 * (1 - np.average(best.share, weights=best.precision * best.share**2))
+        grain = 3 + 250 * (1 - np.average(best.share, weights=best.precision * best.share**2))
         if gained > _EVIDENCE and gained * _strength(best.shape) > grain:
             return _correlated(second, best)
         if gained > _EVIDENCE:
