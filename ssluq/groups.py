@@ -2,7 +2,7 @@
 
 A random key names a group element: `apply(key, x)` is Tx and `invert(key, x)` is T⁻¹x. Groups
 act on the first axis of a 1-D signal and on the first two axes of anything else. Every element
-permutes entries, so T⁻¹ = Tᵀ exactly. `a * b` draws an element of each.
+is orthogonal, so T⁻¹ = Tᵀ. `a * b` draws an element of each.
 """
 
 import jax
@@ -23,6 +23,11 @@ class Group(struct.PyTreeNode):
     def narrowed(self, share: ArrayLike) -> "Group":
         """The same group with its range, if it has one, cut to this share."""
         return self
+
+    @property
+    def shifts(self) -> bool:
+        """Whether the group holds the circular shifts."""
+        return False
 
     def __mul__(self, other: "Group") -> "Group":
         return Product(self, other)
@@ -50,6 +55,10 @@ class Shifts(Group):
 
     def narrowed(self, share: ArrayLike) -> "Group":
         return Shifts(jnp.multiply(self.extent, share))
+
+    @property
+    def shifts(self) -> bool:
+        return True
 
 
 class Flips(Group):
@@ -80,6 +89,39 @@ class Rotations(Group):
         return self._turn(key, x, -1)
 
 
+class Tilts(Group):
+    """Rotations of an image about its centre by any angle up to `degrees`.
+
+    Each is three shears done by FFT, which loses nothing; the corners wrap around.
+    """
+
+    degrees: ArrayLike = 30.0
+
+    def _tilt(self, key: jax.Array, x: jax.Array, sign: int) -> jax.Array:
+        angle = sign * jnp.radians(self.degrees) * jax.random.uniform(key, minval=-1)
+        outer = -jnp.tan(angle / 2)
+        sheared = _shear(_shear(x, outer).swapaxes(0, 1), jnp.sin(angle)).swapaxes(0, 1)
+        return _shear(sheared, outer)
+
+    def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._tilt(key, x, 1)
+
+    def invert(self, key: jax.Array, x: jax.Array) -> jax.Array:
+        return self._tilt(key, x, -1)
+
+    def narrowed(self, share: ArrayLike) -> "Group":
+        return Tilts(jnp.multiply(self.degrees, share))
+
+
+def _shear(x: jax.Array, slope: jax.Array) -> jax.Array:
+    height, width = x.shape[:2]
+    # A real signal cannot carry a phase at the Nyquist frequency, so that one stays put.
+    frequency = jnp.fft.rfftfreq(height).at[-1].multiply(height % 2)
+    phase = jnp.outer(frequency, slope * (jnp.arange(width) - (width - 1) / 2))
+    ramp = jnp.expand_dims(jnp.exp(-2j * jnp.pi * phase), range(2, x.ndim))
+    return jnp.fft.irfft(ramp * jnp.fft.rfft(x, axis=0), height, axis=0)
+
+
 class Product(Group):
     """An element of `first`, then an independent one of `second`."""
 
@@ -96,6 +138,10 @@ class Product(Group):
 
     def narrowed(self, share: ArrayLike) -> "Group":
         return Product(self.first.narrowed(share), self.second.narrowed(share))
+
+    @property
+    def shifts(self) -> bool:
+        return self.first.shifts or self.second.shifts
 
 
 SHIFTS_AND_FLIPS = Shifts() * Flips()

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssluq.batching import chunk_size, chunked_map
 from ssluq.linalg import LinearMap, full_precision
 
 EXACT_SIZE = 1024
-_ENTRIES_AT_ONCE = 2**14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +61,7 @@ def probe(
     With `form(v) = v * (M @ v)`, each draw is an unbiased estimate of the diagonal of M.
     """
     colours, count = probes.colours(like.shape)
-    at_once = max(n for n in range(1, count + 1) if n == 1 or _fits(n, count, like.size))
-    chunks = jnp.arange(count).reshape(-1, at_once)
+    chunks = jnp.arange(count).reshape(-1, chunk_size(count, like.size))
 
     def draw(signs: jax.Array) -> Any:
         def chunk_sum(chunk: jax.Array) -> Any:
@@ -80,10 +79,6 @@ def probe(
     if count == like.size:
         return jax.tree.map(lambda total: total[None], draw(jnp.ones_like(like)))
     return jax.lax.map(draw, jax.random.rademacher(key, (probes.draws, *like.shape), like.dtype))
-
-
-def _fits(at_once: int, count: int, size: int) -> bool:
-    return count % at_once == 0 and at_once * size <= _ENTRIES_AT_ONCE
 
 
 def variance_of_mean(draws: jax.Array) -> jax.Array:
@@ -125,5 +120,5 @@ def tangent(function: LinearMap, x: jax.Array) -> LinearMap:
     """
     value, jvp = jax.linearize(function, x)
     basis = jnp.eye(x.size, dtype=x.dtype).reshape(-1, *x.shape)
-    columns = jax.lax.map(jvp, basis, batch_size=max(_ENTRIES_AT_ONCE // value.size, 1))
+    columns = chunked_map(jvp, basis, value.size)
     return lambda z: value + jnp.tensordot((z - x).ravel(), columns, 1, precision="highest")

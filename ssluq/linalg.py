@@ -29,7 +29,7 @@ class Solution(NamedTuple):
 
 
 def conjugate_gradient(
-    matvec: LinearMap, b: jax.Array, *, iterations: int = 100, tolerance: float = 1e-6
+    matvec: LinearMap, b: jax.Array, *, iterations: int = 100, tolerance: float = 2e-6
 ) -> Solution:
     """Solves Mx = b for a positive semi-definite M, with implicit derivatives."""
 
@@ -56,6 +56,21 @@ def conjugate_gradient(
         return scale * x, jnp.sqrt(divide(error, initial))
 
     return Solution(*jax.lax.custom_linear_solve(matvec, b, solve, symmetric=True, has_aux=True))
+
+
+def inverse(matrix: jax.Array) -> jax.Array:
+    """The inverse of a small positive definite matrix, by Gauss-Jordan elimination.
+
+    LAPACK is avoided on purpose. On CPU its batched calls wait on XLA's thread pool from inside
+    that pool, so two at once deadlock a two-core machine (seen in jaxlib 0.10).
+    """
+
+    def sweep(m: jax.Array, pivot: jax.Array) -> tuple[jax.Array, None]:
+        chosen = jnp.arange(len(m)) == pivot
+        row, scale = jnp.where(chosen, -1, m[pivot]), 1 / m[pivot, pivot]
+        return jnp.where(chosen | chosen[:, None], 0, m) - jnp.outer(row, row * scale), None
+
+    return -jax.lax.scan(sweep, matrix, jnp.arange(len(matrix)))[0]
 
 
 def chebyshev(

@@ -1,5 +1,6 @@
 """What was measured and how: one observation, or a batch of them. Never a clean image."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq.batching import chunked_map
 from ssluq.metrics import masked_mean
 from ssluq.noise import Noise
 from ssluq.operators import Operator
@@ -94,11 +96,14 @@ class Batch(struct.PyTreeNode):
         return Batch(taken.replace(y=self.stacked.y[indices]))
 
     def map(
-        self, function: Callable[..., Any], key: jax.Array, *extras: Any, at_once: int | None = None
+        self, function: Callable[..., Any], key: jax.Array, *extras: Any, cost: int | None = 1
     ) -> Any:
         """Stacks `function(key, observation, *extra)` over the batch, with a key for each.
 
-        `extras` have one entry per observation. `at_once` bounds how many run together.
+        Args:
+          extras: Arrays with one entry per observation.
+          cost: How many reconstructions `function` runs at once, which sets how many
+            observations are taken together. None takes them all, as a gradient step needs.
         """
 
         def call(arguments: tuple) -> Any:
@@ -106,8 +111,6 @@ class Batch(struct.PyTreeNode):
             return function(key, self[index], *extra)
 
         arguments = jax.random.split(key, len(self)), jnp.arange(len(self)), extras
-        if at_once is None or at_once >= len(self):
+        if cost is None:
             return jax.vmap(call)(arguments)
-        # A divisor leaves no remainder, which would be compiled as a second copy.
-        at_once = max(size for size in range(1, at_once + 1) if len(self) % size == 0)
-        return jax.lax.map(call, arguments, batch_size=at_once)
+        return chunked_map(call, arguments, cost * math.prod(self.stacked.operator.shape))

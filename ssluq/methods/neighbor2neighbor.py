@@ -39,7 +39,7 @@ class Neighbor2Neighbor(Method):
             raise InputError("neighbor2neighbor only denoises: it needs the identity operator")
         source, target = neighbours(key, observation.y)
         in_source, in_target = neighbours(key, observation.operator.support)
-        mask = in_source if jnp.ndim(observation.operator.mask) else True
+        mask = True if observation.operator.complete else in_source
         half = Observation(source, Pixels(shape=source.shape, mask=mask), observation.noise)
         difference = net(half) - target
         gap = jnp.subtract(*neighbours(key, jax.lax.stop_gradient(net(observation))))

@@ -25,7 +25,7 @@ class Denoiser(nn.Module):
     def __call__(self, observation: Observation) -> jax.Array:
         measured = _with_channels(observation.operator.support)
         y = jnp.where(measured, _with_channels(observation.y), 0)
-        if jnp.ndim(observation.operator.mask):
+        if not observation.operator.complete:
             window = (3,) * (y.ndim - 1)
             totals = [nn.avg_pool(v, window, padding="SAME") for v in (y, measured * 1.0)]
             y = jnp.where(measured, y, divide(*totals))
@@ -47,31 +47,37 @@ class Unrolled(nn.Module):
       shared: Whether all stages use one set of weights.
     """
 
-    body: nn.Module = ResNet(16, 1)
+    body: nn.Module = ResNet(8, 1)
     stages: int = 3
-    memory: int = 4
+    memory: int = 3
     trust: float = 0.1
     shared: bool = False
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         operator = observation.operator
-        damping = observation.noise_variance / self.trust
-        steps = self.param("steps", nn.initializers.ones, (self.stages,))
+        backproject = operator.backprojection(observation.noise_variance / self.trust)
 
-        def pull(x: jax.Array) -> jax.Array:
-            residual = observation.y - operator(x.reshape(operator.shape))
-            return _with_channels(operator.backproject(residual, damping))
-
-        x = change = _with_channels(operator.backproject(observation.y, damping))
-        channels = x.shape[-1]
-        memory = jnp.zeros((*x.shape[:-1], self.memory), x.dtype)
-        for stage in range(self.stages):
-            body = self.body if self.shared else self.body.copy(name=f"stage_{stage}")
-            output = body(jnp.concatenate([x, change, memory], -1), channels + self.memory)
+        def stage(body: nn.Module, state: tuple, step: jax.Array) -> tuple[tuple, None]:
+            x, _, memory = state
+            channels = x.shape[-1]
+            output = body(jnp.concatenate(state, -1), channels + self.memory)
             x, memory = x + output[..., :channels], memory + output[..., channels:]
-            change = pull(x)
-            x += steps[stage] * change
+            change = _with_channels(backproject(observation.y - operator(x.reshape(operator.shape))))
+            return (x + step * change, change, memory), None
+
+        stages = nn.scan(
+            stage,
+            variable_axes={} if self.shared else {"params": 0},
+            variable_broadcast="params" if self.shared else False,
+            split_rngs={"params": not self.shared},
+            # A loop compiles sooner, but on CPU it slows the gradient of a 2-D convolution.
+            unroll=1 if len(operator.shape) == 1 else self.stages,
+        )
+        x = _with_channels(backproject(observation.y))
+        state = x, x, jnp.zeros((*x.shape[:-1], self.memory), x.dtype)
+        steps = self.param("steps", nn.initializers.ones, (self.stages,))
+        (x, _, _), _ = stages(self.body, state, steps)
         return x.reshape(operator.shape)
 
 

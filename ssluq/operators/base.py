@@ -1,6 +1,7 @@
 """The linear measurement operator A."""
 
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,8 @@ class Operator(struct.PyTreeNode):
 
     shape: tuple[int, ...] = struct.field(pytree_node=False, kw_only=True)
     mask: ArrayLike = struct.field(default=True, kw_only=True)
+
+    backprojection_steps: ClassVar[int] = 3
 
     def measure(self, x: jax.Array) -> jax.Array:
         """Every entry that could be measured, whatever the mask."""
@@ -56,6 +59,18 @@ class Operator(struct.PyTreeNode):
         x = jax.lax.fori_loop(0, 50, step, jax.random.normal(jax.random.key(0), self.shape))
         return 1.03 * jnp.sqrt(jnp.linalg.norm(x))
 
+    @property
+    def complete(self) -> bool:
+        """Whether every entry of x is known, at trace time, to be measured directly."""
+        return False
+
+    @property
+    def leverage(self) -> jax.Array:
+        """Roughly how fully each entry of x is measured, from 0 to 1: the diagonal of A†A."""
+        signs = jax.random.rademacher(jax.random.key(0), self.shape, float)
+        share = jnp.sum(self(signs) ** 2) / (signs.size * jnp.square(self.norm))
+        return jnp.full(self.shape, jnp.minimum(share, 1))
+
     def adjoint(self, y: jax.Array) -> jax.Array:
         """Aᵀy."""
         return jax.linear_transpose(self, jax.ShapeDtypeStruct(self.shape, y.dtype))(y)[0]
@@ -68,15 +83,15 @@ class Operator(struct.PyTreeNode):
         """(AᵀA + damping·I)⁺Aᵀy: the pseudoinverse A†y when the damping is zero."""
         return linalg.conjugate_gradient(lambda x: self.normal(x) + damping * x, self.adjoint(y)).x
 
-    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
-        """A cheap and stable linear stand-in for `pinv`, for use inside networks."""
-        top = jnp.square(self.norm)
-        return linalg.chebyshev(
+    def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
+        """A cheap and stable linear stand-in for `pinv`, for repeated use inside a network."""
+        top, steps = jnp.square(self.norm), self.backprojection_steps
+        return lambda y: linalg.chebyshev(
             lambda x: self.normal(x) + damping * x,
             self.adjoint(y),
-            damping + top / 8,
+            damping + 1.5 * top / steps**2,
             damping + top,
-            steps=3,
+            steps,
         )
 
     def restrict(self, keep: ArrayLike) -> "Operator":
@@ -90,8 +105,9 @@ class Operator(struct.PyTreeNode):
         return shape[:2] + (1,) * len(shape[2:])
 
     def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
-        """A random `share` of the measured entries, to hide from a reconstructor."""
-        return jax.random.bernoulli(key, share, self.split_shape) & self.mask
+        """A random `share` of the measured entries, and at least one, to hide from a network."""
+        ranks = jnp.where(self.mask, jax.random.uniform(key, self.split_shape), jnp.inf)
+        return (ranks <= jnp.maximum(share, ranks.min())) & self.mask
 
     def part(self, index: ArrayLike, parts: int) -> jax.Array:
         """Part `index` of a fixed partition of the measured entries into interleaved parts."""
@@ -127,5 +143,6 @@ class _Transformed(Operator):
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
         return self.group.invert(self.key, self.inner.restrict(self.mask).pinv(y, damping))
 
-    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
-        return self.group.invert(self.key, self.inner.restrict(self.mask).backproject(y, damping))
+    def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
+        backproject = self.inner.restrict(self.mask).backprojection(damping)
+        return lambda y: self.group.invert(self.key, backproject(y))

@@ -2,25 +2,30 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq.errors import InputError
-from ssluq.linalg import divide, full_precision
+from ssluq.linalg import LinearMap, divide, full_precision, inverse
 from ssluq.operators.base import Operator
 from ssluq.operators.convolution import downsampling
 
-# Above this many rows, a factorisation for each mask costs more than the network that uses it.
-_FACTORISED_ROWS = 512
+# Past these sizes a factorisation costs more than the iterations that replace it.
+_INVERTED_ROWS = 64
+_DECOMPOSED_RANK = 2048
 
 
 class Matrix(Operator):
-    """y = a @ x.ravel()."""
+    """y = a @ x.ravel(). `svd` is that of `a`, with negligible singular values set to zero."""
 
     a: jax.Array
     largest_singular_value: ArrayLike
+    svd: tuple[jax.Array, jax.Array, jax.Array] | None = None
+
+    backprojection_steps: ClassVar[int] = 8
 
     @full_precision()
     def measure(self, x: jax.Array) -> jax.Array:
@@ -34,28 +39,30 @@ class Matrix(Operator):
     def norm(self) -> ArrayLike:
         return self.largest_singular_value
 
+    @property
+    def leverage(self) -> jax.Array:
+        rows = divide(self.a**2, jnp.sum(self.a**2, axis=1, keepdims=True))
+        return jnp.minimum(self.support @ rows, 1).reshape(self.shape)
+
     @full_precision()
     def adjoint(self, y: jax.Array) -> jax.Array:
         return (jnp.where(self.mask, y, 0) @ self.a).reshape(self.shape)
 
     @full_precision()
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
-        u, s, vt = jnp.linalg.svd(self.a * self.support[:, None], full_matrices=False)
-        s = jnp.where(s > s[0] * max(self.a.shape) * jnp.finfo(s.dtype).eps, s, 0)
-        weights = divide(s, s**2 + damping)
-        return ((jnp.where(self.mask, y, 0) @ u * weights) @ vt).reshape(self.shape)
+        if self.svd is None or jnp.ndim(self.mask):
+            return super().pinv(y, damping)
+        u, s, vt = self.svd
+        return ((y @ u * divide(s, s**2 + damping)) @ vt).reshape(self.shape)
 
     @full_precision()
-    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
-        if len(self.a) > _FACTORISED_ROWS:
-            return super().backproject(y, damping)
+    def backprojection(self, damping: ArrayLike) -> LinearMap:
+        if len(self.a) > _INVERTED_ROWS:
+            return super().backprojection(damping)
         # The floor keeps the Gram matrix positive definite in float32 at any rank.
         diagonal = (damping + 1e-4 * jnp.square(self.norm)) * jnp.eye(len(self.a))
-        gram = self.a @ self.a.T * jnp.outer(self.support, self.support) + diagonal
-        root = jax.scipy.linalg.solve_triangular(
-            jnp.linalg.cholesky(gram), jnp.eye(len(self.a)), lower=True
-        )
-        return self.adjoint(root @ jnp.where(self.mask, y, 0) @ root)
+        gain = inverse(self.a @ self.a.T * jnp.outer(self.support, self.support) + diagonal)
+        return lambda y: self.adjoint(jnp.sum(gain * jnp.where(self.mask, y, 0), axis=1))
 
 
 def matrix(a: ArrayLike, shape: Sequence[int] | None = None) -> Matrix:
@@ -67,8 +74,11 @@ def matrix(a: ArrayLike, shape: Sequence[int] | None = None) -> Matrix:
     if math.prod(shape) != a.shape[1]:
         raise InputError(f"a matrix with {a.shape[1]} columns cannot act on shape {shape}")
     a = a.astype(jnp.result_type(a, float))
-    operator = Matrix(a, 1.0, shape=shape)
-    return operator.replace(largest_singular_value=operator.measured_norm())
+    if min(a.shape) > _DECOMPOSED_RANK:
+        return Matrix(a, Matrix(a, 1.0, shape=shape).measured_norm(), shape=shape)
+    u, s, vt = jnp.linalg.svd(a, full_matrices=False)
+    kept = s > s[0] * max(a.shape) * jnp.finfo(s.dtype).eps
+    return Matrix(a, s[0], (u, s * kept, vt), shape=shape)
 
 
 def to_dense(operator: Operator) -> jax.Array:

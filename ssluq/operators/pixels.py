@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssluq.linalg import LinearMap
 from ssluq.operators.base import Operator
 
 
@@ -19,14 +20,22 @@ class Pixels(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return self.shape
 
+    @property
+    def complete(self) -> bool:
+        return jnp.ndim(self.mask) == 0
+
+    @property
+    def leverage(self) -> jax.Array:
+        return self.support * 1.0
+
     def adjoint(self, y: jax.Array) -> jax.Array:
         return self(y)
 
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
         return self(y) / (1 + damping)
 
-    def backproject(self, y: jax.Array, damping: ArrayLike) -> jax.Array:
-        return self.pinv(y, damping)
+    def backprojection(self, damping: ArrayLike) -> LinearMap:
+        return lambda y: self.pinv(y, damping)
 
 
 def identity(shape: int | Sequence[int]) -> Pixels:

@@ -1,6 +1,7 @@
 """The one optimisation step that trains every loss."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -44,7 +45,7 @@ class Trainer:
 
     method: Method
     network: nn.Module
-    learning_rate: float = 1e-2
+    learning_rate: float = 2e-2
     batch_size: int = 16
     orthogonalise: bool = False
 
@@ -68,7 +69,7 @@ class Trainer:
         """One update on `batch`, at `progress` (from 0 to 1) through training; and its loss."""
 
         def objective(net: Net) -> jax.Array:
-            return batch.map(lambda *args: self.method.loss(net, *args), key, *targets).mean()
+            return batch.map(functools.partial(self.method.loss, net), key, *targets, cost=None).mean()
 
         loss, gradient = jax.value_and_grad(objective)(state.net)
         update, optimiser = self._optimiser.update(gradient, state.optimiser, state.net)
@@ -78,11 +79,11 @@ class Trainer:
 
 
 def _kernels(params: Any) -> Any:
-    """Marks each hidden layer's kernel as a matrix from its inputs to its outputs."""
+    """Marks each layer's kernel as a matrix from its inputs to its outputs."""
 
-    def dimensions(leaf: jax.Array) -> Any:
-        if leaf.ndim < 2:
+    def dimensions(path: tuple, leaf: jax.Array) -> Any:
+        if "kernel" not in jax.tree_util.keystr(path[-1:]):
             return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+        return optax.contrib.MuonDimensionNumbers((-4, -3, -2) if leaf.ndim > 3 else -2, -1)
 
-    return jax.tree.map(dimensions, params)
+    return jax.tree.map_with_path(dimensions, params)

@@ -1,0 +1,29 @@
+"""Uncertainty tools. Each takes any `(key, observation) -> image` function."""
+
+from ssluq.uq.bars import Calibration, ErrorBars
+from ssluq.uq.calibration import calibrate, calibrated
+from ssluq.uq.conformal import conformal_quantile, split_conformal, sure_conformal
+from ssluq.uq.posterior import Moments, principal_components, third_moment, tweedie
+from ssluq.uq.resampling import Bootstrap, bootstrap
+from ssluq.uq.stein import HigherOrderRisk, Risk, higher_order_sure, shrink, sure
+
+__all__ = [
+    "Bootstrap",
+    "Calibration",
+    "ErrorBars",
+    "HigherOrderRisk",
+    "Moments",
+    "Risk",
+    "bootstrap",
+    "calibrate",
+    "calibrated",
+    "conformal_quantile",
+    "higher_order_sure",
+    "principal_components",
+    "shrink",
+    "split_conformal",
+    "sure",
+    "sure_conformal",
+    "third_moment",
+    "tweedie",
+]

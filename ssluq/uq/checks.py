@@ -1,0 +1,89 @@
+"""Compares the errors on real measurements with the errors on their bootstrap copies."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ssluq.linalg import divide
+from ssluq.metrics import masked_mean
+
+
+class Check(NamedTuple):
+    """Errors along the rows of A, with observations on the first axis.
+
+    Attributes:
+      squares: Unbiased estimates of the squared errors.
+      predicted: Their size according to the spread, up to a factor.
+      mask: The entries that count.
+    """
+
+    squares: jax.Array
+    predicted: jax.Array
+    mask: jax.Array
+
+    def mean(self, values: jax.Array, where: ArrayLike = True) -> jax.Array:
+        return masked_mean(values, self.mask & where)
+
+
+class Summary(NamedTuple):
+    """What a check shows.
+
+    Attributes:
+      ratio: The mean squared error over the mean prediction.
+      stderr: The standard error of that ratio.
+      flatness: 0 if the errors follow the prediction into its quiet places, 1 if they ignore it.
+      scatter: The relative variance of the ratio from one observation to the next.
+    """
+
+    ratio: jax.Array
+    stderr: jax.Array
+    flatness: jax.Array
+    scatter: jax.Array
+
+
+def summarise(check: Check) -> Summary:
+    squares, predicted, mask = check
+    error, prediction = check.mean(squares), check.mean(predicted)
+    stderr = jnp.sqrt(divide(check.mean((squares - error) ** 2), mask.sum()))
+    # Noise can push the mean to zero or below, yet it cannot show less than its standard error.
+    error = jnp.maximum(error, stderr)
+    quiet = predicted < jnp.exp(check.mean(jnp.log(predicted + 1e-30)))
+    quiet_error = divide(check.mean(squares, quiet), error)
+    quiet_prediction = divide(check.mean(predicted, quiet), prediction)
+    ratio = divide(error, prediction)
+
+    # Two halves of one observation share its misfit but not their noise, so their covariance
+    # measures the misfit alone.
+    squares, predicted, mask = (array.reshape(len(mask), -1) for array in check)
+    halves = jnp.stack([mask & (jnp.cumsum(mask, 1) % 2 == half) for half in (0, 1)])
+    excess = jnp.sum(halves * (squares - ratio * predicted), -1)
+    expected = jnp.sum(halves * ratio * predicted, -1)
+    return Summary(
+        ratio,
+        divide(stderr, prediction),
+        divide(quiet_error - quiet_prediction, 1 - quiet_prediction),
+        divide(excess.prod(0).sum(), expected.prod(0).sum()),
+    )
+
+
+class Inflation(NamedTuple):
+    """Turns a copy's error variance v into a real one: scale · ((1 − flat)·v + flat·mean(v)).
+
+    `doubt` is the relative variance of that scale for one observation.
+    """
+
+    scale: jax.Array
+    flat: jax.Array
+    doubt: jax.Array
+
+
+def inflation(real: Summary, copies: Summary) -> Inflation:
+    scale = divide(real.ratio, copies.ratio)
+    # Dense rows mix all pixels and so say little about flatness. A prior then takes over: half
+    # of the variance that the copies miss is flat.
+    contrast, prior = 1 - copies.flatness, jnp.maximum(1 - divide(1.0, scale), 0) / 2
+    flat = ((real.flatness - copies.flatness) * contrast + 0.1 * prior) / (contrast**2 + 0.1)
+    doubt = divide(real.stderr, real.ratio) ** 2 + jnp.clip(real.scatter - copies.scatter, 0, 1)
+    return Inflation(scale, jnp.clip(flat, 0, 1), doubt)

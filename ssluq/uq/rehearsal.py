@@ -1,0 +1,142 @@
+"""Runs an estimator on real observations, and on bootstrap copies whose truth is known.
+
+Both get the same test: hide some measurements and predict them. Reconstructions are smoother
+than real signals, so their copies are too easy. The copies are therefore sharpened, by taking
+the bootstrap's own error back out of them, until they fail the test as the real data do.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ssluq.batching import chunked_map
+from ssluq.groups import Group
+from ssluq.linalg import divide
+from ssluq.metrics import masked_mean
+from ssluq.observation import Batch, Estimator, Observation
+from ssluq.uq.stein import predictor
+
+# Hiding little keeps the test close to the real problem; more splits make up the numbers.
+HIDDEN_SHARE = 0.03
+_WANTED_RESIDUALS = 4000
+_MOST_SPLITS = 7
+
+
+class World(NamedTuple):
+    """Reconstructions of a batch. Split 0 hides nothing, and so holds the full estimates.
+
+    Attributes:
+      y: The measurements, one per observation.
+      hidden: The hidden entries, by observation and split.
+      estimates: x̂ without them, by observation and split.
+      errors: Ax̂ − y for real data and A(x̂ − x) for copies, by observation and split.
+    """
+
+    y: jax.Array
+    hidden: jax.Array
+    estimates: jax.Array
+    errors: jax.Array
+
+
+class Evidence(NamedTuple):
+    """All that calibration needs from the estimator.
+
+    Attributes:
+      usable: The measured entries on which the estimator was not trained.
+      sure_terms: Unbiased estimates of (Ax̂ − Ax)² at each entry of the real data.
+      truths: The signals behind the copies.
+      sharpening: How much of the bootstrap's error was taken out of them.
+      extent: The share of the group's range that moved them.
+    """
+
+    observations: Batch
+    usable: jax.Array
+    sure_terms: jax.Array
+    real: World
+    copies: World
+    truths: jax.Array
+    sharpening: jax.Array
+    extent: jax.Array
+
+
+def rehearse(
+    key: jax.Array, estimator: Estimator, observations: Batch, group: Group, withheld: ArrayLike
+) -> Evidence:
+    """Gathers the evidence in three rounds: real data, plain copies, and matched copies."""
+    sure_key, copy_key = jax.random.split(key)
+    first = observations[0]
+    per_split = len(observations) * max(HIDDEN_SHARE * first.y.size, 1)
+    splits = min(math.ceil(_WANTED_RESIDUALS / per_split), _MOST_SPLITS)
+    splits = 0 if first.operator.complete else splits
+
+    def sure_terms(key: jax.Array, observation: Observation) -> tuple[jax.Array, ...]:
+        estimator_key, probe_key = jax.random.split(key)
+        y, noise, support = observation.y, observation.noise, observation.operator.support
+        signs = jax.random.rademacher(probe_key, y.shape, y.dtype) * support
+        h = predictor(estimator_key, estimator, observation)
+        predicted, change = jax.jvp(h, (y,), (noise.covariance(y, signs),))
+        variance = noise.variance(y)
+        return (y - predicted) ** 2 - variance + 2 * signs * change, variance, support
+
+    terms, variance, support = observations.map(sure_terms, sure_key)
+    usable = support & withheld
+
+    def play(is_real: ArrayLike, signals: jax.Array, extent: ArrayLike, key: jax.Array) -> tuple:
+        def one(key: jax.Array, observation: Observation, signal: jax.Array, usable: jax.Array) -> tuple:
+            group_key, noise_key, run_key = jax.random.split(key, 3)
+            operator, narrowed = observation.operator, group.narrowed(extent)
+            truth = narrowed.apply(group_key, signal)
+            y = jnp.where(is_real, observation.y, observation.noise.sample(noise_key, operator(truth)))
+            hidden, estimates = _run(run_key, estimator, observation.with_y(y), usable, splits)
+            errors = jax.vmap(operator)(estimates) - jnp.where(is_real, y, operator(truth))
+            miss = narrowed.invert(group_key, estimates[0] - truth)
+            return World(y, hidden, estimates, errors), truth, miss
+
+        return observations.map(one, key, signals, usable, cost=splits + 1)
+
+    def next_round(state: tuple, turn: tuple) -> tuple[tuple, tuple]:
+        index, key = turn
+        signals, target, sharpening, extent = state
+        world, truths, misses = play(index == 0, signals, extent, key)
+        squares = world.errors**2
+        if splits:
+            energy = masked_mean(squares - (index == 0) * variance[:, None], world.hidden)
+        else:
+            energy = masked_mean(jnp.where(index == 0, terms, squares[:, 0]), usable)
+        # Taking one whole error back out of a copy about doubles the error made on it. Copies
+        # that are already far too hard were moved further than real signals go.
+        doublings = jnp.log2(jnp.clip(divide(target, energy), 1 / 8, 8))
+        amount = jnp.maximum(doublings, 0)
+        matched = signals - amount * misses, target, amount, jnp.minimum(4 ** (doublings + 0.5), 1)
+        plain = world.estimates[:, 0], energy, sharpening, extent
+        state = jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), plain, matched)
+        return state, (world, truths, sharpening, extent)
+
+    # One loop for the three rounds compiles the estimator once.
+    blank = jnp.zeros((len(observations), *first.operator.shape))
+    start = blank, jnp.zeros(()), jnp.zeros(()), jnp.ones(())
+    _, rounds = jax.lax.scan(next_round, start, (jnp.arange(3), jax.random.split(copy_key, 3)))
+    real = jax.tree.map(lambda leaf: leaf[0], rounds[0])
+    return Evidence(observations, usable, terms, real, *jax.tree.map(lambda leaf: leaf[2], rounds))
+
+
+def _run(
+    key: jax.Array, estimator: Estimator, observation: Observation, usable: jax.Array, splits: int
+) -> tuple[jax.Array, jax.Array]:
+    """The hidden entries and the estimate for each split, the first hiding nothing."""
+    estimator_key, split_key = jax.random.split(key)
+    if not splits:
+        return jnp.zeros_like(usable)[None], estimator(estimator_key, observation)[None]
+    operator = observation.operator
+    share = HIDDEN_SHARE * divide(operator.support.sum(), usable.sum())
+    split = jax.vmap(lambda key: operator.restrict(usable).split(key, share))
+    hidden = split(jax.random.split(split_key, splits + 1)).at[0].set(False)
+    estimates = chunked_map(
+        lambda entries: estimator(estimator_key, observation.without(entries)),
+        hidden,
+        math.prod(operator.shape),
+    )
+    return hidden, estimates

@@ -1,0 +1,67 @@
+"""The equivariant bootstrap (Tachella and Pereyra, arXiv 2310.11838)."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+from ssluq.batching import chunked_map
+from ssluq.groups import SHIFTS_AND_FLIPS, Group
+from ssluq.linalg import full_precision
+from ssluq.observation import Estimator, Observation
+from ssluq.uq.conformal import conformal_quantile
+
+
+class Bootstrap(struct.PyTreeNode):
+    """Samples of the error x̂ − x. They treat x̂ as the truth, so they often run too small.
+
+    Attributes:
+      estimate: x̂.
+      errors: The samples T⁻¹f(ATx̂ + noise) − x̂, along the first axis.
+      range_mse: The mean squared error in the row space of A.
+      null_mse: The mean squared error in its null space.
+    """
+
+    estimate: jax.Array
+    errors: jax.Array
+    range_mse: jax.Array
+    null_mse: jax.Array
+
+    @property
+    def mse(self) -> jax.Array:
+        return self.range_mse + self.null_mse
+
+    def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
+        """An interval for each entry of x."""
+        margin = conformal_quantile(jnp.abs(self.errors), level)
+        return self.estimate - margin, self.estimate + margin
+
+    def mse_bound(self, level: ArrayLike = 0.9) -> jax.Array:
+        """The error ball for the whole signal, as a bound on ‖x̂ − x‖²/n."""
+        return conformal_quantile(jax.vmap(jnp.mean)(self.errors**2), level)
+
+
+@full_precision()
+def bootstrap(
+    key: jax.Array,
+    estimator: Estimator,
+    observation: Observation,
+    group: Group = SHIFTS_AND_FLIPS,
+    *,
+    samples: int = 99,
+) -> Bootstrap:
+    """Measures transformed copies of x̂ anew, and records how far the estimator misses them."""
+    estimate_key, sample_key = jax.random.split(key)
+    operator, estimate = observation.operator, estimator(estimate_key, observation)
+
+    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        group_key, noise_key, estimator_key = jax.random.split(key, 3)
+        moved = group.apply(group_key, estimate)
+        simulated = Observation.simulate(noise_key, moved, operator, observation.noise)
+        error = estimator(estimator_key, simulated) - moved
+        measured = operator.pinv(operator(error))
+        return group.invert(group_key, error), jnp.mean(measured**2), jnp.mean((error - measured) ** 2)
+
+    keys = jax.random.split(sample_key, samples)
+    errors, in_range, in_null = chunked_map(draw, keys, estimate.size)
+    return Bootstrap(estimate, errors, in_range.mean(), in_null.mean())

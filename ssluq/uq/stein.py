@@ -1,0 +1,149 @@
+"""Stein's unbiased risk estimate, and the estimate of its own error.
+
+With h = Af(y), J = ∂h/∂y, noise covariance Σ and a weight W (I, or A†ᵀA† when projected):
+
+    SURE = ‖y − h‖²_W − tr(WΣ) + 2 tr(WJΣ)                  estimates ‖h − Ax‖²_W
+    R    = 4 ‖W(y − h)‖²_Σ − 2 tr((WΣ)²) + 4 tr((WJΣ)²)     estimates (SURE − ‖h − Ax‖²_W)²
+
+Both hold only where f was not trained on this y. R is due to Bellec and Zhang (arXiv 1811.04121)
+and the projected form to Eldar (arXiv 0804.3010).
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.scipy.special import ndtri
+from jax.typing import ArrayLike
+
+from ssluq import jacobian
+from ssluq.linalg import LinearMap, divide, full_precision
+from ssluq.observation import Estimator, Observation
+
+
+class Risk(struct.PyTreeNode):
+    """An estimate of a mean squared error.
+
+    Attributes:
+      value: The estimate. It is unbiased, so it can be negative.
+      stderr: Its standard error about the true error of this one observation, with the error
+        from probing and from an estimated noise level.
+      terms: Each measured entry's part of the sum. A local mean of them is an error map.
+      target: "measurement" is ‖A(x̂ − x)‖² per measured entry, and "projected" is
+        ‖A†A(x̂ − x)‖² per entry of x. Neither sees the null space of A.
+    """
+
+    value: jax.Array
+    stderr: jax.Array
+    terms: jax.Array
+    target: str = struct.field(pytree_node=False)
+
+    def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
+        """A normal interval for the true error, cut off at zero."""
+        margin = ndtri((1 + level) / 2) * self.stderr
+        return jnp.maximum(self.value - margin, 0), jnp.maximum(self.value + margin, 0)
+
+
+class HigherOrderRisk(Risk):
+    """A `Risk` with `squared_error` = R/m², unbiased for (value − truth)². It can be negative."""
+
+    squared_error: jax.Array
+
+
+def predictor(key: jax.Array, estimator: Estimator, observation: Observation) -> LinearMap:
+    """y ↦ h = Af(y), with the estimator's own randomness held fixed."""
+    return lambda y: observation.operator(estimator(key, observation.with_y(y)))
+
+
+def sure(
+    key: jax.Array,
+    estimator: Estimator,
+    observation: Observation,
+    *,
+    projected: bool = False,
+    probes: jacobian.Probes | None = None,
+) -> Risk:
+    """SURE for one observation.
+
+    Its standard error bounds tr((WJΣ)²) by the Frobenius norm, which needs no more passes.
+
+    Args:
+      projected: Estimate the error in the row space of A, not in the measurements.
+      probes: How to take the trace. By default it is exact up to 1,024 measurements.
+    """
+    risk = _risk(key, estimator, observation, projected, probes, second_order=False)
+    return Risk(risk.value, risk.stderr, risk.terms, risk.target)
+
+
+def higher_order_sure(
+    key: jax.Array,
+    estimator: Estimator,
+    observation: Observation,
+    *,
+    projected: bool = False,
+    probes: jacobian.Probes | None = None,
+) -> HigherOrderRisk:
+    """`sure` with the unbiased estimate of its squared error, at twice the cost."""
+    return _risk(key, estimator, observation, projected, probes, second_order=True)
+
+
+def shrink(risks: HigherOrderRisk) -> jax.Array:
+    """The second-order correction of a stack of risks from like signals.
+
+    Each value moves toward the set's mean by the share of the spread that R explains.
+    """
+    values = risks.value
+    share = jnp.clip(divide(risks.squared_error.mean(), values.var(ddof=1)), 0, 1)
+    return values + share * (values.mean() - values)
+
+
+@full_precision()
+def _risk(
+    key: jax.Array,
+    estimator: Estimator,
+    observation: Observation,
+    projected: bool,
+    probes: jacobian.Probes | None,
+    second_order: bool,
+) -> HigherOrderRisk:
+    estimator_key, probe_key = jax.random.split(key)
+    operator, noise = observation.operator, observation.noise
+    y = observation.with_y(observation.y * 1.0).y
+    h, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
+
+    def Sigma(v: jax.Array) -> jax.Array:
+        return operator.support * noise.covariance(y, operator.support * v)
+
+    def W(v: jax.Array) -> jax.Array:
+        if not projected:
+            return v
+        x, transpose = jax.vjp(operator.pinv, v)
+        return transpose(x)[0]
+
+    def forms(v: jax.Array) -> tuple[jax.Array, jax.Array]:
+        plain, stein = W(Sigma(v)), W(J(Sigma(v)))
+        square = v * W(J(Sigma(stein))) if second_order else stein**2
+        return v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
+
+    traces, squares = jacobian.probe(probe_key, forms, y, probes or jacobian.Probes.default(y.shape))
+    weighted = W(y - h)
+    # Nearly equal terms cancel entry by entry, before the sum loses their digits.
+    terms = (y - h) * weighted + traces.mean(0)
+    leading = 4 * jnp.sum(weighted * Sigma(weighted))
+    R = leading + squares.mean()
+
+    m = operator.support.sum()
+    count = math.prod(operator.shape) if projected else m
+    # One R can be small or negative by chance, so trust it only down to its own scatter.
+    variance = jnp.maximum(R, leading * jnp.sqrt(divide(2.0, m)))
+    # Both entries of a pair that shares a probe carry its error, which at most doubles the sum.
+    variance += 2 * jacobian.variance_of_mean(traces).sum()
+    variance += (noise.uncertainty * traces.mean(0)).sum() ** 2
+    return HigherOrderRisk(
+        value=divide(terms.sum(), count),
+        stderr=divide(jnp.sqrt(variance), count),
+        terms=terms,
+        target="projected" if projected else "measurement",
+        squared_error=divide(R, jnp.square(count * 1.0)),
+    )
