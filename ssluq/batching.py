@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-_ENTRIES_AT_ONCE = 2**12
+_ENTRIES_AT_ONCE = 2**13
 
 
 def chunk_size(count: int, entries: int) -> int:

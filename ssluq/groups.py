@@ -42,7 +42,8 @@ class Shifts(Group):
         sizes = jnp.array(x.shape[:2])
         limit = jnp.maximum(jnp.ceil(self.extent * sizes / 2), 1).astype(int)
         # At full range the two ends are one shift, which must not be drawn twice as often.
-        shifts = jax.random.randint(key, sizes.shape, -limit, jnp.minimum(limit + 1, sizes - limit))
+        count = jnp.minimum(2 * limit + 1, sizes)
+        shifts = (jax.random.uniform(key, sizes.shape) * count).astype(int) - limit
         for axis, size in enumerate(x.shape[:2]):
             x = jnp.take(x, (jnp.arange(size) - sign * shifts[axis]) % size, axis, mode="clip")
         return x

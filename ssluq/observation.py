@@ -68,8 +68,8 @@ class Batch(struct.PyTreeNode):
             shared = all(leaf is leaves[0] for leaf in leaves)
             return jnp.stack(leaves[:1] if shared else leaves)
 
-        stacked = jax.tree.map(join, *observations)
-        return cls(stacked.replace(y=jnp.stack([each.y for each in observations])))
+        ys = jnp.stack([each.y for each in observations])
+        return cls(jax.tree.map(join, *observations)).with_ys(ys)
 
     @classmethod
     def simulate(
@@ -90,10 +90,14 @@ class Batch(struct.PyTreeNode):
             raise IndexError(f"observation {index} of a batch of {len(self)}")
         return jax.tree.map(lambda leaf: leaf[0 if len(leaf) == 1 else index], self.stacked)
 
+    def with_ys(self, ys: jax.Array) -> "Batch":
+        """The same experiments with other measured values."""
+        return Batch(self.stacked.replace(y=ys))
+
     def take(self, indices: ArrayLike | slice) -> "Batch":
         """The batch of the observations at `indices`."""
         taken = jax.tree.map(lambda leaf: leaf if len(leaf) == 1 else leaf[indices], self.stacked)
-        return Batch(taken.replace(y=self.stacked.y[indices]))
+        return Batch(taken).with_ys(self.stacked.y[indices])
 
     def map(
         self, function: Callable[..., Any], key: jax.Array, *extras: Any, cost: int | None = 1

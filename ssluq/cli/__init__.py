@@ -1,0 +1,1 @@
+"""The `ssluq` command: flags to a config, and no logic."""

@@ -8,6 +8,7 @@ import jax
 
 from ssluq.networks import Net
 from ssluq.observation import Observation
+from ssluq.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Method:
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         """The estimate of the image: by default, the network's output on all of y."""
         return net(observation)
+
+    def is_plain(self, operator: Operator) -> bool:
+        """Whether the rule is the default one. Such methods can share compiled tools."""
+        return type(self).reconstruct is Method.reconstruct
 
 
 def average(draw: Callable[[jax.Array], jax.Array], key: jax.Array, count: int) -> jax.Array:

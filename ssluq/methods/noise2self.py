@@ -9,6 +9,7 @@ from ssluq.methods.base import Method
 from ssluq.methods.splitting import blind_average, hidden_loss
 from ssluq.networks import Net
 from ssluq.observation import Observation
+from ssluq.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,18 +21,21 @@ class Noise2Self(Method):
     Attributes:
       parts: The size of the partition.
       invariant: Keep the masking at inference, so that no predicted measurement depends on its
-        own value. Denoising needs it, since there the visible outputs are never trained.
+        own value. Denoising always does, since its visible outputs are never trained.
     """
 
     parts: int = 5
     invariant: bool = False
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        index = jax.random.randint(key, (), 0, self.parts)
+        index = (jax.random.uniform(key) * self.parts).astype(int)
         return hidden_loss(net, observation, observation.operator.part(index, self.parts))
 
+    def is_plain(self, operator: Operator) -> bool:
+        return not (self.invariant or operator.complete)
+
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        if not self.invariant:
+        if self.is_plain(observation.operator):
             return net(observation)
         parts = jax.vmap(lambda index: observation.operator.part(index, self.parts))
         return blind_average(net, observation, parts(jnp.arange(self.parts)))

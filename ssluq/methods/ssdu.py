@@ -8,6 +8,7 @@ from ssluq.methods.base import Method
 from ssluq.methods.splitting import blind_average, hidden_loss
 from ssluq.networks import Net
 from ssluq.observation import Observation
+from ssluq.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,18 +20,23 @@ class SSDU(Method):
 
     Attributes:
       share: The fraction of the measurements in Λ.
-      splits: At inference, 0 uses all of y. More gives the mean over that many splits, each
-        pixel taken from the splits that hid it; denoising needs that.
+      averaged: Infer by a mean over splits and not from all of y. Denoising always does, since
+        its visible outputs are never trained.
+      splits: How many splits that mean takes.
     """
 
     share: float = 0.25
-    splits: int = 0
+    averaged: bool = False
+    splits: int = 12
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         return hidden_loss(net, observation, observation.operator.split(key, self.share))
 
+    def is_plain(self, operator: Operator) -> bool:
+        return not (self.averaged or operator.complete)
+
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        if not self.splits:
+        if self.is_plain(observation.operator):
             return net(observation)
         splits = jax.vmap(lambda key: observation.operator.split(key, self.share))
         return blind_average(net, observation, splits(jax.random.split(key, self.splits)))

@@ -6,7 +6,7 @@ spans blur, binning, streaks and sharpening. The empty shape is white noise.
 """
 
 import numpy as np
-from scipy import optimize, signal, special
+import scipy
 
 from ssluq.noise.blocks import DCT, SIDE
 
@@ -41,7 +41,7 @@ def correlation(shape: np.ndarray) -> np.ndarray:
     lags = np.zeros((SIDE, SIDE))
     if len(shape):
         down, across = (np.correlate(taps, taps, "full")[SIZE - 1 :] for taps in _filters(shape))
-        lags[:SIZE, :SIZE] = special.expit(-shape[6]) * np.outer(down, across)
+        lags[:SIZE, :SIZE] = scipy.special.expit(-shape[6]) * np.outer(down, across)
     lags[0, 0] = 1
     return lags
 
@@ -65,11 +65,11 @@ def kernel(shape: np.ndarray) -> np.ndarray:
 
     def misfit(taps: np.ndarray) -> np.ndarray:
         taps = taps.reshape(SIZE, SIZE)
-        return (signal.correlate2d(taps, taps) - target).ravel()
+        return (scipy.signal.correlate2d(taps, taps) - target).ravel()
 
     # The spectrum's root suits much white noise, and the filter itself suits spectra with zeros.
     root = np.fft.ifft2(np.sqrt(np.abs(np.fft.fft2(target)))).real
     starts = np.fft.fftshift(root)[3:-3, 3:-3], np.outer(*_filters(shape))
-    fits = [optimize.least_squares(misfit, start.ravel(), max_nfev=15) for start in starts]
+    fits = [scipy.optimize.least_squares(misfit, start.ravel(), max_nfev=15) for start in starts]
     taps = min(fits, key=lambda fit: fit.cost).x.reshape(SIZE, SIZE)
     return taps / np.linalg.norm(taps)

@@ -14,7 +14,7 @@ from ssluq.operators.base import Operator
 from ssluq.operators.convolution import downsampling
 
 # Past these sizes a factorisation costs more than the iterations that replace it.
-_INVERTED_ROWS = 64
+_INVERTED_ROWS = 32
 _DECOMPOSED_RANK = 2048
 
 

@@ -1,6 +1,6 @@
 """The one training loop, run for a number of steps or against the clock."""
 
-from ssluq.training.compiled import train
+from ssluq.training.compiled import diverged, train
 from ssluq.training.step import Model, Trainer
 
-__all__ = ["Model", "Trainer", "train"]
+__all__ = ["Model", "Trainer", "diverged", "train"]

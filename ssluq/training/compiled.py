@@ -37,6 +37,12 @@ def train(
     return Model(trainer.method, state.net), losses
 
 
+def diverged(losses: jax.Array, data: Batch) -> jax.Array:
+    """Whether training ended in NaNs, or above its start by more than the data's own power."""
+    tenth = max(len(losses) // 10, 1)
+    return ~(losses[-tenth:].mean() < losses[0] + jnp.mean(data.stacked.y**2))
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _init(trainer: Trainer, key: jax.Array, data: Batch) -> State:
     return trainer.init(key, data[0])
@@ -48,6 +54,6 @@ def _step(
 ) -> tuple[State, jax.Array]:
     key, progress = moment
     draw_key, loss_key = jax.random.split(key)
-    drawn = jax.random.randint(draw_key, (trainer.batch_size,), 0, len(data))
+    drawn = (jax.random.uniform(draw_key, (trainer.batch_size,)) * len(data)).astype(int)
     targets = jax.tree.map(lambda target: target[drawn], targets)
     return trainer.step(state, loss_key, progress, data.take(drawn), *targets)

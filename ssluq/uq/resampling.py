@@ -49,10 +49,16 @@ def bootstrap(
     group: Group = SHIFTS_AND_FLIPS,
     *,
     samples: int = 99,
+    estimate: jax.Array | None = None,
 ) -> Bootstrap:
-    """Measures transformed copies of x̂ anew, and records how far the estimator misses them."""
+    """Measures transformed copies of x̂ anew, and records how far the estimator misses them.
+
+    Pass the `estimate` x̂ if it is already at hand.
+    """
     estimate_key, sample_key = jax.random.split(key)
-    operator, estimate = observation.operator, estimator(estimate_key, observation)
+    operator = observation.operator
+    if estimate is None:
+        estimate = estimator(estimate_key, observation)
 
     def draw(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         group_key, noise_key, estimator_key = jax.random.split(key, 3)

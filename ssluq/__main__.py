@@ -1,0 +1,3 @@
+from ssluq.cli.main import run
+
+run()

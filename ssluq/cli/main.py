@@ -1,0 +1,47 @@
+"""Chooses the subcommand, and turns bad input into one line and a non-zero exit."""
+
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from ssluq.cli import reconstruct, study
+from ssluq.errors import InputError, check_name
+
+COMMANDS = {"study": study, "reconstruct": reconstruct}
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs `ssluq` with these arguments, and returns its exit status."""
+    try:
+        _dispatch(arguments)
+    except (InputError, flags.Error, OSError) as error:
+        print("ssluq:", *str(error).split(), file=sys.stderr)
+        return 1 if isinstance(error, OSError) else 2
+    except KeyboardInterrupt:
+        print("ssluq: interrupted; the same command resumes", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in _HELP:
+        print("Usage: ssluq COMMAND [--help] [flags]\n")
+        for name, module in COMMANDS.items():
+            print(f"  {name:12} {module.__doc__}")
+        return
+    check_name("command", arguments[0], COMMANDS)
+    command = COMMANDS[arguments[0]]
+    values = command.define_flags()
+    if _HELP & set(arguments):
+        print(command.__doc__, values.get_help(include_special_flags=False), sep="\n")
+        return
+    _, *stray = values(arguments)
+    if stray:
+        raise InputError(f"unexpected argument {stray[0]!r}: flags are written --name=value")
+    command.run(values)
+
+
+def run() -> None:
+    sys.exit(main(sys.argv[1:]))

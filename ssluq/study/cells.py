@@ -1,0 +1,122 @@
+"""Trains and scores cells of one method and shape together, inside compiled code."""
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssluq import methods, networks, training, uq
+from ssluq.observation import Estimator
+from ssluq.operators import Operator
+from ssluq.study import scoring
+from ssluq.study.config import Cell, Config
+from ssluq.study.simulation import Data, Split, simulate
+
+_CELLS_AT_ONCE = 5
+Rules = tuple[methods.Method, ...]
+
+
+def cells_at_once(own_signals: np.ndarray | None) -> int:
+    """Image networks train from Python, so they go one at a time."""
+    return _CELLS_AT_ONCE if own_signals is None or own_signals.ndim == 2 else 1
+
+
+def run_cells(config: Config, cells: Sequence[Cell], own_signals: np.ndarray | None) -> list[dict[str, Any]]:
+    """A record of each cell: its scores and examples, or that its training failed."""
+    # Padding to one length keeps one compiled program for any number of cells.
+    padded = [*cells, *[cells[0]] * (cells_at_once(own_signals) - len(cells))]
+    active = np.arange(len(padded)) < len(cells)
+    datasets = [simulate(config, cell, own_signals) for cell in padded]
+    data = jax.tree.map(lambda *leaves: np.stack(leaves), *datasets)
+    operator = datasets[0].test.observations.stacked.operator
+    method = methods.BY_NAME[cells[0].method]
+    trainer = _trainer(config, method, operator.shape)
+
+    def keys(purpose: str) -> jax.Array:
+        return jnp.stack([config.key_for(purpose, *cell[1:]) for cell in padded])
+
+    if len(operator.shape) == 1:
+        nets, failed = _batched(_train, trainer, config.steps)(active, keys("train"), data.training)
+    else:
+        trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
+        nets, failed = jax.tree.map(lambda leaf: leaf[None], trained)
+    # Every method of the study goes through one compiled copy of the tools.
+    first = datasets[0].test.observations[0].operator
+    rules = {name: _rule(methods.BY_NAME[name], first) for name in config.methods}
+    distinct = tuple(dict.fromkeys(rules.values()))
+    choices = np.full(len(padded), distinct.index(rules[cells[0].method]))
+    arguments = active, keys("tools"), choices, nets, data
+    stages = [_apply_tools, _calibrate] if cells[0].size == config.grid_size else [_apply_tools]
+    # Starting at different stages lets two threads compile them side by side.
+    turn = config.methods.index(cells[0].method) % len(stages)
+    outputs = {stage: _batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]}
+    scores, pictures = (dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True))
+    results = jax.device_get((failed, scores, pictures))
+    return [_record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results)) for i, cell in enumerate(cells)]
+
+
+def _rule(method: methods.Method, operator: Operator) -> methods.Method:
+    return methods.Method() if method.is_plain(operator) else method
+
+
+def _record(cell: Cell, failed: bool, scores: scoring.Scores, pictures: dict) -> dict[str, Any]:
+    failed = failed or not np.isfinite(scores["reconstruction"]["mse"]).all()
+    record = {"cell": cell._asdict(), "scores": {"training": {"failed": int(failed)}}}
+    if not failed:
+        record["scores"] |= scoring.summarise(scores)
+        if cell.trial == 0:
+            record["examples"] = {name: values[: scoring.EXAMPLES] for name, values in pictures.items()}
+    return record
+
+
+def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> training.Trainer:
+    # EI passes through the network three times for each example.
+    batch_size = 8 if isinstance(method, methods.EI) else 16
+    if len(shape) == 1:
+        return training.Trainer(method, networks.Unrolled(), config.learning_rate or 2e-2, batch_size)
+    network = networks.Unrolled(networks.UNet((24,)), trust=0.02)
+    return training.Trainer(method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True)
+
+
+def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) -> tuple:
+    targets = [split.signals] if isinstance(trainer.method, methods.Supervised) else []
+    model, losses = training.train(key, trainer, split.observations, *targets, steps=steps)
+    return model.net, training.diverged(losses, split.observations)
+
+
+def _estimator(rules: Rules, choice: jax.Array, net: networks.Net) -> Estimator:
+    return functools.partial(jax.lax.switch, choice, [rule.reconstruct for rule in rules], net)
+
+
+def _apply_tools(rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data) -> tuple:
+    return scoring.score_tools(key, _estimator(rules, choice, net), data.test)
+
+
+def _calibrate(rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data) -> tuple:
+    estimator = _estimator(rules, choice, net)
+    calibration = uq.calibrate(key, estimator, data.calibration.observations)
+    return scoring.score_calibration(key, estimator, calibration, data.test, data.calibration)
+
+
+@functools.cache
+def _batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
+    """`function` of one cell, compiled over a stack of cells of which only some are active."""
+    one = jax.jit(functools.partial(function, *settings))
+    if jax.default_backend() != "cpu":
+        return jax.jit(lambda _, *arguments: jax.vmap(one)(*arguments))
+
+    # On a CPU a loop keeps each cell in cache, and skips the padding.
+    def if_active(item: tuple) -> Any:
+        active, arguments = item
+        blank = jax.tree.map(jnp.zeros_like, one.eval_shape(*arguments))
+        return jax.lax.cond(active, lambda: one(*arguments), lambda: blank)
+
+    # These small programs compile 40% sooner at this level, and run nearly as fast.
+    return jax.jit(
+        lambda active, *arguments: jax.lax.map(if_active, (active, arguments)),
+        compiler_options={"xla_backend_optimization_level": 1},
+    )

@@ -1,0 +1,127 @@
+"""Applies each tool to one trained model, and scores it against the clean test signals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from ssluq import jacobian, metrics, uq
+from ssluq.observation import Estimator, Observation
+from ssluq.study.simulation import Split
+
+LEVELS = (50, 60, 70, 80, 90, 95, 99)
+EXAMPLES = 4
+Scores = dict[str, dict[str, jax.Array]]
+
+
+def _intervals(interval: Callable[[Any], tuple], truth: jax.Array) -> dict[str, jax.Array]:
+    lower, upper = jax.vmap(interval)(jnp.array(LEVELS) / 100)
+    covered = jax.vmap(metrics.coverage, (0, 0, None))(lower, upper, truth)
+    return {"coverage": covered, "width_90": jnp.mean((upper - lower)[LEVELS.index(90)])}
+
+
+def summarise(each: Scores) -> dict[str, dict[str, float]]:
+    """A cell's scores from those of its signals: means, and the errors that judge them."""
+    scores: dict[str, dict[str, float]] = {}
+    for tool, values in each.items():
+        scores[tool] = {name: float(np.mean(value)) for name, value in values.items() if name != "coverage"}
+        if "coverage" in values:
+            covered = dict(zip(LEVELS, np.transpose(values["coverage"]), strict=True))
+            scores[tool] |= {f"coverage_{level}": float(shares.mean()) for level, shares in covered.items()}
+            scores[tool]["coverage_90_stderr"] = _stderr(covered[90])
+    truths, second_order = each["sure"]["truth"], scores["higher_order_sure"]
+    scores["sure"]["bias_stderr"] = _stderr(each["sure"]["estimate"] - truths)
+    # Covering all or none of a few signals does not make the rate certain.
+    second_order["coverage_90_stderr"] = max(second_order["coverage_90_stderr"], 1 / len(truths))
+    for tool in ("sure", "higher_order_sure"):
+        scores[tool]["signal_error"] = float(np.abs(each[tool]["estimate"] - truths).mean() / truths.mean())
+    return scores
+
+
+def _stderr(values: ArrayLike) -> float:
+    return float(np.std(values, ddof=1) / np.sqrt(np.size(values)))
+
+
+def score_tools(key: jax.Array, estimator: Estimator, test: Split) -> tuple[Scores, dict[str, jax.Array]]:
+    """For each signal: the scores of the paper's four tools, and its estimate and margins."""
+
+    def one(key: jax.Array, observation: Observation, x: jax.Array) -> tuple:
+        estimator_key, bootstrap_key = jax.random.split(key)
+        A, y = observation.operator, observation.y
+        # These tools use only the value and the Jacobian, so they can share one exact Jacobian.
+        tangent = jacobian.tangent(lambda y: estimator(estimator_key, observation.with_y(y)), y)
+        estimate, exact = tangent(y), jacobian.Probes()
+        arguments = key, lambda _, each: tangent(each.y), observation
+        risk = uq.higher_order_sure(*arguments, probes=exact)
+        moments = uq.tweedie(*arguments, probes=exact)
+        boot = uq.bootstrap(bootstrap_key, estimator, observation, estimate=estimate)
+
+        error, truth = metrics.mse(estimate, x), metrics.mse(A(estimate), A(x))
+        in_range = metrics.mse(A.pinv(A(estimate - x)), 0.0)
+        two_sigma = 2 * jnp.sqrt(jnp.mean(boot.errors**2, axis=0))
+        scores = {
+            "reconstruction": {"mse": error, "pinv_mse": metrics.mse(A.pinv(y), x)},
+            "sure": {
+                "estimate": risk.value,
+                "truth": truth,
+                "projected_estimate": uq.sure(*arguments, projected=True, probes=exact).value,
+                "projected_truth": in_range,
+            },
+            "higher_order_sure": _intervals(risk.interval, truth)
+            | {"squared_error": risk.squared_error, "squared_error_truth": (risk.value - truth) ** 2},
+            "tweedie": _intervals(moments.interval, A(x))
+            | {"estimate": moments.variance.mean(), "truth": truth, "y_mse": metrics.mse(y, A(x))},
+            "bootstrap": _intervals(boot.interval, x)
+            | {
+                "coverage_2sigma": metrics.coverage(estimate - two_sigma, estimate + two_sigma, x),
+                "ball_coverage_90": 1.0 * (error <= boot.mse_bound(0.9)),
+                "estimate": boot.mse,
+                "truth": error,
+                "range_estimate": boot.range_mse,
+                "range_truth": in_range,
+                "null_estimate": boot.null_mse,
+                "null_truth": error - in_range,
+            },
+        }
+        pictures = {"truth": x, "pinv": A.pinv(y), "estimate": estimate}
+        return scores, risk, pictures | {"bootstrap_margin": boot.interval(0.9)[1] - estimate}
+
+    each, risks, pictures = test.observations.map(one, key, test.signals, cost=99)
+    each["higher_order_sure"] |= {"estimate": uq.shrink(risks), "truth": each["sure"]["truth"]}
+    return each, pictures
+
+
+def score_calibration(
+    key: jax.Array, estimator: Estimator, calibration: uq.Calibration, test: Split, reference: Split
+) -> tuple[Scores, dict[str, jax.Array]]:
+    """The scores of `calibrated`, and its 90% margins.
+
+    `reference` holds the calibration signals. They serve only for ordinary split conformal on
+    the same spread, with which the finished calibration is compared.
+    """
+
+    def one(key: jax.Array, observation: Observation, x: jax.Array) -> tuple:
+        # The same key as in `score_tools` gives the same estimate.
+        estimate = estimator(jax.random.split(key)[0], observation)
+        bars, error = calibration.error_bars(observation, estimate), metrics.mse(estimate, x)
+        scores = _intervals(bars.interval, x) | {
+            "ball_coverage_90": 1.0 * (error <= bars.mse_bound(0.9)),
+            "estimate": bars.mse,
+            "truth": error,
+        }
+        return scores, estimate - x, bars.spread, bars.interval(0.9)[1] - estimate
+
+    count = len(test.signals)
+    ys = jnp.concatenate([test.observations.stacked.y, reference.observations.stacked.y])
+    signals = jnp.concatenate([test.signals, reference.signals])
+    each, errors, spreads, margins = test.observations.with_ys(ys).map(one, key, signals)
+    scores = {"calibrated": jax.tree.map(lambda values: values[:count], each)}
+    scores["calibrated"]["vouched"] = calibration.vouched
+
+    margin = uq.split_conformal(errors[count:], spreads[count:], 0.9) * spreads[:count]
+    covered = metrics.coverage(-margin, margin, errors[:count])
+    scores["split_conformal"] = {"coverage_90": covered, "width_90": 2 * margin.mean()}
+    return scores, {"calibrated_margin": margins[:count]}

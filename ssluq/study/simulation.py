@@ -1,0 +1,88 @@
+"""The signals, operators and measurements of a study's cells."""
+
+import functools
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ssluq import operators
+from ssluq.data import piecewise_smooth
+from ssluq.errors import InputError
+from ssluq.io.arrays import read_images
+from ssluq.noise import Gaussian
+from ssluq.observation import Batch
+from ssluq.study.config import MAX_SIZE, Cell, Config
+
+TEST, CALIBRATION, TRAINING = 50, 256, 2048
+_FEWEST_SIGNALS = 40
+
+
+class Split(NamedTuple):
+    """Clean signals, and one measurement of each."""
+
+    signals: jax.Array
+    observations: Batch
+
+
+class Data(NamedTuple):
+    """Three disjoint sets of signals."""
+
+    test: Split
+    calibration: Split
+    training: Split
+
+
+def read_signals(path: Path, key: str | None) -> np.ndarray:
+    """A user's signals along the first axis, scaled so that the largest magnitude is one."""
+    signals = read_images(path, key, kind="signals").images
+    if np.iscomplexobj(signals):
+        signals = np.concatenate([signals.real, signals.imag], axis=-1)
+    while signals.ndim > 2 and signals.shape[-1] == 1:
+        signals = signals[..., 0]
+    if len(signals) < _FEWEST_SIGNALS:
+        raise InputError(f"{path}: holds {len(signals)} signals; a study needs {_FEWEST_SIGNALS}")
+    if not 8 <= signals[0].size <= MAX_SIZE:
+        raise InputError(f"{path}: signals have {signals[0].size} values; the limits are 8 and {MAX_SIZE}")
+    if not np.ptp(signals):
+        raise InputError(f"{path}: every value is the same")
+    return signals / np.abs(signals).max()
+
+
+def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None) -> Data:
+    """A cell's data. All methods of a trial see the same signals, operator and noise."""
+    signal_key = config.key_for("signals", cell.size, cell.trial)
+    if own_signals is None:
+        signals = _piecewise_signals(signal_key, cell.size)
+    else:
+        order = np.asarray(jax.random.permutation(signal_key, len(own_signals)))
+        signals = own_signals[order[: TEST + CALIBRATION + TRAINING]]
+    operator_key = config.key_for("operator", cell.operator, cell.size, cell.trial)
+    operator = _operator(operator_key, cell.operator, signals.shape[1:])
+    return _measure(config.key_for("noise", *cell[1:]), signals, operator, cell.sigma)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _piecewise_signals(key: jax.Array, size: int) -> jax.Array:
+    keys = jax.random.split(key, TEST + CALIBRATION + TRAINING)
+    return jax.vmap(lambda key: piecewise_smooth(key, size))(keys)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _operator(key: jax.Array, name: str, shape: tuple[int, ...]) -> operators.Operator:
+    if name == "identity":
+        return operators.identity(shape)
+    if name == "blurring":
+        return operators.blurring(shape)
+    random = operators.gaussian if name == "gaussian" else operators.subsampling
+    return random(key, math.prod(shape) // 2, shape)
+
+
+@jax.jit
+def _measure(key: jax.Array, signals: jax.Array, operator: operators.Operator, sigma: float) -> Data:
+    measured = Batch.simulate(key, signals, operator, Gaussian(sigma))
+    test, calibration = (min(count, len(signals) // 4) for count in (TEST, CALIBRATION))
+    parts = slice(test), slice(test, test + calibration), slice(test + calibration, None)
+    return Data(*(Split(signals[part], measured.take(part)) for part in parts))
