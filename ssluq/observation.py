@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
@@ -64,12 +65,15 @@ class Batch(struct.PyTreeNode):
     def stack(cls, observations: Sequence[Observation]) -> "Batch":
         """Observations that may each have their own operator and noise."""
 
-        def join(*leaves: ArrayLike) -> jax.Array:
-            shared = all(leaf is leaves[0] for leaf in leaves)
-            return jnp.stack(leaves[:1] if shared else leaves)
+        def join(*leaves: ArrayLike) -> ArrayLike:
+            if all(leaf is leaves[0] and isinstance(leaf, jax.Array) for leaf in leaves):
+                return jnp.expand_dims(leaves[0], 0)
+            # NumPy is far quicker for a training batch's many small leaves.
+            return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)
 
-        ys = jnp.stack([each.y for each in observations])
-        return cls(jax.tree.map(join, *observations)).with_ys(ys)
+        batch = cls(jax.tree.map(join, *observations))
+        ys = batch.stacked.y
+        return batch if len(ys) == len(observations) else batch.with_ys(ys.repeat(len(observations), 0))
 
     @classmethod
     def simulate(
@@ -88,7 +92,7 @@ class Batch(struct.PyTreeNode):
     def __getitem__(self, index: ArrayLike) -> Observation:
         if isinstance(index, int) and not -len(self) <= index < len(self):
             raise IndexError(f"observation {index} of a batch of {len(self)}")
-        return jax.tree.map(lambda leaf: leaf[0 if len(leaf) == 1 else index], self.stacked)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[0 if len(leaf) == 1 else index], self.stacked)
 
     def with_ys(self, ys: jax.Array) -> "Batch":
         """The same experiments with other measured values."""

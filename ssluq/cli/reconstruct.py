@@ -1,11 +1,11 @@
 """Train on your own noisy files, and return their reconstructions and errors."""
 
-import dataclasses
 from pathlib import Path
 
 from absl import flags
 
 import ssluq
+from ssluq.cli.parsing import convert, given_flags
 
 
 def define_flags() -> flags.FlagValues:
@@ -33,3 +33,14 @@ def define_flags() -> flags.FlagValues:
         define(name, None, description, flag_values=values)  # type: ignore[operator]
     flags.mark_flags_as_required(["input", "output"], values)
     return values
+
+
+def run(values: flags.FlagValues) -> None:
+    given = given_flags(values)
+    for name in given.keys() & {"input", "output", "mask", "kernel", "matrix", "maps", "model"}:
+        given[name] = Path(given[name])
+    if "shape" in given:
+        given["shape"] = convert("shape", given["shape"], int)
+    results = ssluq.reconstruction.run(ssluq.reconstruction.Config(**given))
+    print(ssluq.report.summary_text(results))
+    print("Report:", ssluq.report.write_reconstruction(results, given["output"]))

@@ -1,13 +1,12 @@
 """Train with each self-supervised method, and say which uncertainty tools can be trusted."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 import ssluq
+from ssluq.cli.parsing import convert, given_flags
 from ssluq.errors import InputError
 
 
@@ -33,22 +32,15 @@ def define_flags() -> flags.FlagValues:
     return values
 
 
-def _convert(name: str, items: list[str], convert: Callable[[str], Any]) -> tuple:
-    try:
-        return tuple(map(convert, items))
-    except ValueError as error:
-        raise InputError(f"--{name}: {error}") from None
-
-
 def run(values: flags.FlagValues) -> None:
-    given = {name: value for name, value in values.flag_values_dict().items() if value is not None}
+    given = given_flags(values)
     workdir, quick = Path(given.pop("workdir")), given.pop("quick", False)
-    shard = _convert("shard", given.pop("shard", "0/1").split("/"), int)
+    shard = convert("shard", given.pop("shard", "0/1").split("/"), int)
     if len(shard) != 2:
         raise InputError("--shard is written I/N, such as 0/4")
-    for name, convert in dict(methods=str, operators=str, sigmas=float, sizes=int).items():
+    for name, kind in dict(methods=str, operators=str, sigmas=float, sizes=int).items():
         if name in given:
-            given[name] = _convert(name, given[name], convert)
+            given[name] = convert(name, given[name], kind)
     if "signals" in given:
         given["signals"] = Path(given["signals"])
         if "sizes" in given:

@@ -23,16 +23,16 @@ class Denoiser(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
-        measured = _with_channels(observation.operator.support)
-        y = jnp.where(measured, _with_channels(observation.y), 0)
-        if not observation.operator.complete:
+        operator = observation.operator
+        per_entry = observation.y, observation.noise.variance(observation.y), jnp.ones_like(observation.y)
+        y, variance, measured = (_with_channels(operator.adjoint(values)) for values in per_entry)
+        if not operator.complete:
             window = (3,) * (y.ndim - 1)
-            totals = [nn.avg_pool(v, window, padding="SAME") for v in (y, measured * 1.0)]
+            totals = [nn.avg_pool(values, window, padding="SAME") for values in (y, measured)]
             y = jnp.where(measured, y, divide(*totals))
-        variance = observation.noise.variance(y.reshape(observation.y.shape))
         # The sign of the second input marks the pixels that were filled in.
-        features = jnp.concatenate([y, jnp.where(measured, 4 * _with_channels(variance), -1)], -1)
-        return (y + self.body(features, y.shape[-1]) / 4).reshape(observation.y.shape)
+        features = jnp.concatenate([y, jnp.where(measured, 4 * variance, -1)], -1)
+        return (y + self.body(features, y.shape[-1]) / 4).reshape(operator.shape)
 
 
 class Unrolled(nn.Module):

@@ -9,6 +9,7 @@ import numpy as np
 from ssluq.errors import InputError
 from ssluq.noise import correlation
 from ssluq.noise.blocks import SIDE, Blocks, ClipRange, Sample, pool, sample
+from ssluq.noise.clipping import FAR, Clipped
 from ssluq.noise.correlation import Correlation
 from ssluq.noise.models import Correlated, Gaussian, Noise, PoissonGaussian
 from ssluq.noise.variance import MIN_BLOCKS, Line, fit_line
@@ -66,11 +67,12 @@ def estimate_each(
     files: Sequence[np.ndarray],
     supports: Sequence[np.ndarray | None] | None = None,
     sigma: float | None = None,
+    names: Sequence[str] | None = None,
 ) -> list[NoiseFit]:
     """Estimates the noise of each file, as `estimate` does, sharing what the files have in common.
 
     Files that agree get one pooled model, and the others their own. Correlation is decided for
-    all files together, except for those that clearly differ.
+    all files together, except for those that clearly differ. Errors use the files' `names`.
     """
     supports = [None] * len(files) if supports is None else supports
     samples = [sample(np.asarray(f), s) for f, s in zip(files, supports, strict=True)]
@@ -81,9 +83,8 @@ def estimate_each(
             try:
                 fits[i] = _result(samples[i], lines, found, sigma, sharers)
             except InputError as error:
-                if len(files) == 1:
-                    raise
-                raise InputError(f"File {i + 1} of {len(files)}: {error}") from None
+                name = names[i] if names else f"File {i + 1} of {len(files)}"
+                raise InputError(f"{name}: {error}") from None
     return [fits[i] for i in range(len(files))]
 
 
@@ -151,6 +152,9 @@ def _result(
         words = f"Gaussian noise with the given sigma of {sigma:.3g}"
     if found.kernel is not None:
         noise = Correlated(noise, jnp.asarray(found.kernel), uncertainty=noise.uncertainty)
+    if file.clipped_fraction >= _LIGHT_CLIPPING:
+        low, high = (np.float32(far if end is None else end) for end, far in zip(file.clip_range, (-FAR, FAR), strict=True))
+        noise = Clipped(noise, low, high, uncertainty=noise.uncertainty)
     words += f"; {found.words}"
     if file.clipped_fraction:
         words += f"; {file.clipped_fraction:.2%} of the values are clipped"
@@ -192,8 +196,8 @@ def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
         # SURE needs the variance of the noise as recorded, which has lost its tails.
         gain, intercept = gain * retained, intercept * retained
     else:
-        # No one factor describes heavy clipping. The model is of the noise before it.
-        uncertainty = np.hypot(uncertainty, 1 - retained.mean())
+        # The model is of the noise before clipping. `Clipped` gets the lost share to a tenth.
+        uncertainty = np.hypot(uncertainty, (1 - retained.mean()) / 10)
 
     sigma = np.sqrt(np.maximum(intercept, 0)).astype(np.float32)
     if not gain.any():

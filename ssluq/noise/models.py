@@ -24,6 +24,10 @@ class Noise(struct.PyTreeNode):
         """Applies a square root L of the correlation, C = L Lᵀ."""
         return white
 
+    def in_units(self, scale: ArrayLike, offset: ArrayLike) -> "Noise":
+        """The noise of (y − offset) / scale."""
+        raise NotImplementedError
+
     @property
     def radius(self) -> int:
         """The largest distance, in pixels, between two correlated entries."""
@@ -57,6 +61,9 @@ class Gaussian(Noise):
     def variance(self, y: jax.Array) -> jax.Array:
         return jnp.broadcast_to(jnp.square(self.sigma), y.shape).astype(y.dtype)
 
+    def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
+        return self.replace(sigma=self.sigma / scale)
+
 
 class PoissonGaussian(Noise):
     """y = offset + gain · Poisson((x − offset) / gain) + N(0, sigma²).
@@ -71,6 +78,10 @@ class PoissonGaussian(Noise):
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.gain * (y - self.offset) + jnp.square(self.sigma)
+
+    def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
+        moved = (self.offset - offset) / scale
+        return self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
 
     def sample(self, key: jax.Array, clean: jax.Array) -> jax.Array:
         shot_key, read_key = jax.random.split(key)
@@ -101,6 +112,9 @@ class Correlated(Noise):
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.base.variance(y)
+
+    def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
+        return self.replace(base=self.base.in_units(scale, offset))
 
     @property
     def radius(self) -> int:

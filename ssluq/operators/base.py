@@ -131,8 +131,15 @@ class _Transformed(Operator):
         return self.inner.norm
 
     @property
+    def complete(self) -> bool:
+        return self.inner.restrict(self.mask).complete
+
+    @property
     def split_shape(self) -> tuple[int, ...]:
         return self.inner.split_shape
+
+    def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
+        return self.inner.restrict(self.mask).split(key, share)
 
     def measure(self, x: jax.Array) -> jax.Array:
         return self.inner.measure(self.group.apply(self.key, x))

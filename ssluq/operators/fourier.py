@@ -38,6 +38,18 @@ class Mri(Operator):
     def norm(self) -> ArrayLike:
         return jnp.sqrt(jnp.square(self.maps).sum((2, 3)).max())
 
+    @property
+    def leverage(self) -> jax.Array:
+        # Where no coil is sensitive there is no signal to miss, by the definition of the maps.
+        seen = jnp.any(self.maps != 0, axis=(2, 3))[..., None]
+        return jnp.broadcast_to(jnp.where(seen, self.support.mean(), 1.0), self.shape)
+
+    def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
+        # The few samples at the centre hold most of the energy, so they always stay visible.
+        down, across = (np.abs(np.arange(size) - size // 2) > size // 64 for size in self.shape[:2])
+        outer = (down[:, None] | across)[..., None, None]
+        return Operator.split(self.restrict(outer), key, share)
+
     def _factors(self) -> tuple[jax.Array, jax.Array]:
         """Coil-first factors before and after a plain FFT. Phase ramps stand in for the shifts."""
         before, after = [], []

@@ -1,0 +1,24 @@
+"""A user's own measurements in; reconstructions and their errors out."""
+
+from ssluq.reconstruction.config import Config
+from ssluq.reconstruction.fitting import fit
+from ssluq.reconstruction.inference import Result, calibrate, reconstruct
+from ssluq.reconstruction.job import Results, run
+from ssluq.reconstruction.model import TrainedModel
+from ssluq.reconstruction.preparation import image_scans, mri_scan, operator_scans
+from ssluq.reconstruction.scans import Scan
+
+__all__ = [
+    "Config",
+    "Result",
+    "Results",
+    "Scan",
+    "TrainedModel",
+    "calibrate",
+    "fit",
+    "image_scans",
+    "mri_scan",
+    "operator_scans",
+    "reconstruct",
+    "run",
+]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssluq import methods, networks, training, uq
+from ssluq.compiling import quick_jit
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import scoring
@@ -115,8 +116,4 @@ def _batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]
         blank = jax.tree.map(jnp.zeros_like, one.eval_shape(*arguments))
         return jax.lax.cond(active, lambda: one(*arguments), lambda: blank)
 
-    # These small programs compile 40% sooner at this level, and run nearly as fast.
-    return jax.jit(
-        lambda active, *arguments: jax.lax.map(if_active, (active, arguments)),
-        compiler_options={"xla_backend_optimization_level": 1},
-    )
+    return quick_jit(lambda active, *arguments: jax.lax.map(if_active, (active, arguments)))

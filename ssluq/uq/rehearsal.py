@@ -6,6 +6,7 @@ the bootstrap's own error back out of them, until they fail the test as the real
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -60,6 +61,15 @@ class Evidence(NamedTuple):
     truths: jax.Array
     sharpening: jax.Array
     extent: jax.Array
+
+    @classmethod
+    def join(cls, observations: Batch, parts: Sequence["Evidence"]) -> "Evidence":
+        """The evidence on `observations`, from that of like estimators on its successive parts."""
+
+        def join(*leaves: jax.Array) -> jax.Array:
+            return jnp.concatenate(leaves) if leaves[0].ndim else jnp.mean(jnp.stack(leaves))
+
+        return cls(observations, *jax.tree.map(join, *(part[1:] for part in parts)))
 
 
 def rehearse(

@@ -62,6 +62,7 @@ def sure(
     observation: Observation,
     *,
     projected: bool = False,
+    where: ArrayLike = True,
     probes: jacobian.Probes | None = None,
 ) -> Risk:
     """SURE for one observation.
@@ -70,9 +71,10 @@ def sure(
 
     Args:
       projected: Estimate the error in the row space of A, not in the measurements.
+      where: Count only these measurements, such as those that training never saw.
       probes: How to take the trace. By default it is exact up to 1,024 measurements.
     """
-    risk = _risk(key, estimator, observation, projected, probes, second_order=False)
+    risk = _risk(key, estimator, observation, projected, where, probes, second_order=False)
     return Risk(risk.value, risk.stderr, risk.terms, risk.target)
 
 
@@ -82,10 +84,11 @@ def higher_order_sure(
     observation: Observation,
     *,
     projected: bool = False,
+    where: ArrayLike = True,
     probes: jacobian.Probes | None = None,
 ) -> HigherOrderRisk:
     """`sure` with the unbiased estimate of its squared error, at twice the cost."""
-    return _risk(key, estimator, observation, projected, probes, second_order=True)
+    return _risk(key, estimator, observation, projected, where, probes, second_order=True)
 
 
 def shrink(risks: HigherOrderRisk) -> jax.Array:
@@ -104,6 +107,7 @@ def _risk(
     estimator: Estimator,
     observation: Observation,
     projected: bool,
+    where: ArrayLike,
     probes: jacobian.Probes | None,
     second_order: bool,
 ) -> HigherOrderRisk:
@@ -111,20 +115,21 @@ def _risk(
     operator, noise = observation.operator, observation.noise
     y = observation.with_y(observation.y * 1.0).y
     h, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
+    counted = operator.support & where
 
     def Sigma(v: jax.Array) -> jax.Array:
         return operator.support * noise.covariance(y, operator.support * v)
 
     def W(v: jax.Array) -> jax.Array:
         if not projected:
-            return v
-        x, transpose = jax.vjp(operator.pinv, v)
-        return transpose(x)[0]
+            return counted * v
+        x, transpose = jax.vjp(operator.pinv, counted * v)
+        return counted * transpose(x)[0]
 
     def forms(v: jax.Array) -> tuple[jax.Array, jax.Array]:
         plain, stein = W(Sigma(v)), W(J(Sigma(v)))
         square = v * W(J(Sigma(stein))) if second_order else stein**2
-        return v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
+        return counted * v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
 
     traces, squares = jacobian.probe(probe_key, forms, y, probes or jacobian.Probes.default(y.shape))
     weighted = W(y - h)
@@ -133,7 +138,7 @@ def _risk(
     leading = 4 * jnp.sum(weighted * Sigma(weighted))
     R = leading + squares.mean()
 
-    m = operator.support.sum()
+    m = counted.sum()
     count = math.prod(operator.shape) if projected else m
     # One R can be small or negative by chance, so trust it only down to its own scatter.
     variance = jnp.maximum(R, leading * jnp.sqrt(divide(2.0, m)))

@@ -1,0 +1,1 @@
+"""One thin binary for each published experiment: `python -m experiments.NAME --help`."""

@@ -1,0 +1,72 @@
+"""The flags, the loop over cases and the results table that all experiments share."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from absl import app, flags
+
+from ssluq.errors import InputError, check_name
+from ssluq.io import arrays, records
+
+Scores = dict[str, dict[str, float]]
+"""By method, then by metric."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Where a case reads and writes. `quick` asks for a smoke run."""
+
+    data_dir: Path
+    workdir: Path
+    quick: bool
+    seed: int
+
+    def images(self, folder: str) -> dict[str, np.ndarray]:
+        """The images (H, W, C) of a folder of the data, by name. A quick run takes eight."""
+        paths = arrays.list_files(self.data_dir / folder)[: 8 if self.quick else None]
+        return {arrays.stem(path): arrays.read_images(path).images[0] for path in paths}
+
+    def minutes(self, full: float) -> float:
+        return 0.05 if self.quick else full
+
+
+def main(cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | None = None) -> None:
+    """Runs the chosen cases that the workdir lacks, and writes results.csv for all that it has."""
+    data_dir = flags.DEFINE_string("data_dir", ".", "The folder of the data sets.")
+    workdir = flags.DEFINE_string("workdir", None, "The folder for the results.", required=True)
+    chosen = flags.DEFINE_list("cases", default or list(cases), f"Any of {', '.join(cases)}.")
+    quick = flags.DEFINE_bool("quick", False, "A smoke run on little data.")
+    seed = flags.DEFINE_integer("seed", 42, "Seeds the simulation and the training.")
+
+    def run(_: list[str]) -> None:
+        folder = Path(str(workdir.value))
+        try:
+            for name in chosen.value:
+                check_name("case", name, cases)
+            with records.claim(folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value}):
+                for name in chosen.value:
+                    if not (folder / name / "scores.json").exists():
+                        scores = cases[name](Setting(Path(data_dir.value), folder / name, quick.value, seed.value))
+                        records.write_record(folder / name / "scores.json", scores)
+                table = _table(folder, cases)
+                records.write_table(folder / "results.csv", table)
+        except InputError as error:
+            sys.exit(str(error))
+        print(table.to_string(index=False, float_format="{:.4g}".format))
+
+    app.run(run)
+
+
+def _table(folder: Path, cases: Mapping[str, object]) -> pd.DataFrame:
+    rows = [
+        (case, method, metric, value)
+        for case in cases
+        if (path := folder / case / "scores.json").exists()
+        for method, scores in records.read_record(path).items()
+        for metric, value in scores.items()
+    ]
+    return pd.DataFrame(rows, columns=["case", "method", "metric", "value"])

@@ -1,0 +1,87 @@
+"""Weights by orbax, and the settings that go with them as JSON. Nothing is pickled."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import linen as nn
+
+from ssluq.errors import InputError
+from ssluq.groups import Group
+from ssluq.methods import Method
+from ssluq.noise import Noise
+
+_STORABLE = Method, Group, Noise, nn.Module
+
+
+def encode(value: Any) -> Any:
+    """A method, group, noise model or linen module as JSON values."""
+    if isinstance(value, _STORABLE):
+        names = [field.name for field in dataclasses.fields(value)]  # type: ignore[arg-type]
+        fields = {name: encode(getattr(value, name)) for name in names if name not in ("parent", "name")}
+        return {"type": _name(type(value)), "fields": fields}
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return {"array": value.tolist()}
+    return [encode(each) for each in value] if isinstance(value, tuple) else value
+
+
+def decode(value: Any) -> Any:
+    """The inverse of `encode`. It builds only classes that are already imported."""
+    if isinstance(value, list):
+        return tuple(map(decode, value))
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"], np.float32)
+    classes: list[type] = list(_STORABLE)
+    for known in classes:
+        if _name(known) == value["type"]:
+            return known(**{name: decode(field) for name, field in value["fields"].items()})
+        classes += known.__subclasses__()
+    raise InputError(f"the model needs the class {value['type']}; import it before loading")
+
+
+def _name(kind: type) -> str:
+    # The library's own classes go by their public names, so that files can move between releases.
+    module = kind.__module__.split(".")
+    return ".".join([*(module[:2] if module[0] == "ssluq" else module), kind.__qualname__])
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # It takes seconds to import.
+
+    return ocp.Checkpointer(ocp.StandardCheckpointHandler())
+
+
+def save_arrays(path: Path, tree: Any) -> None:
+    """Writes the tree's leaves to a new folder, which appears whole or not at all."""
+    leaves = {str(index): np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(tree))}
+    _checkpointer().save(path.absolute(), leaves)
+
+
+def load_arrays(path: Path, like: Any) -> Any:
+    """Reads a tree shaped as `like`. The leaves come back in host memory, tied to no device."""
+    leaves, structure = jax.tree.flatten(like)
+    target = {str(index): np.zeros(leaf.shape, leaf.dtype) for index, leaf in enumerate(leaves)}
+    try:
+        loaded = _checkpointer().restore(path.absolute(), target)
+    except Exception as error:  # orbax and tensorstore raise many unrelated types.
+        raise InputError(f"{path}: the weights are missing or damaged ({str(error)[:100]})") from error
+    return jax.tree.unflatten(structure, [loaded[name] for name in target])
+
+
+def save_latest(folder: Path, number: int, tree: Any) -> None:
+    """Writes checkpoint `number`, and only then removes the earlier ones."""
+    save_arrays(folder / str(number), tree)
+    for other in folder.iterdir():
+        if other.name != str(number):
+            shutil.rmtree(other)
+
+
+def load_latest(folder: Path, like: Any) -> Any:
+    """The last whole checkpoint in `folder`, or `like` if there is none."""
+    numbers = [int(path.name) for path in folder.glob("*") if path.name.isdigit()]
+    return load_arrays(folder / str(max(numbers)), like) if numbers else like

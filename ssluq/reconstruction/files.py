@@ -1,0 +1,117 @@
+"""Files to scans, and results back to files."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ssluq import operators
+from ssluq.errors import blaming
+from ssluq.io import arrays
+from ssluq.io.arrays import ImageFile
+from ssluq.reconstruction import preparation
+from ssluq.reconstruction.config import Config
+from ssluq.reconstruction.inference import Result
+from ssluq.reconstruction.scans import Scan
+
+
+def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[ImageFile], list[Scan]]:
+    """The input files and their scans. A matrix problem takes `fallback_sigma` if given none."""
+    # A mask or kernel that lies in the input folder is no measurement.
+    others = {Path(path).resolve() for path in (config.mask, config.kernel, config.matrix, config.maps) if path}
+    paths = arrays.list_files(config.input)
+    paths = [path for path in paths if path.resolve() not in others] or paths
+    if config.operator == "mri":
+        files = [arrays.read_images(path, config.key, config.axes, "kspace") for path in paths]
+        return files, [_mri_scan(config, file) for file in files]
+    if config.operator == "matrix":
+        return _read_vectors(config, paths, config.sigma or fallback_sigma)
+    files = [arrays.read_images(path, config.key, config.axes) for path in paths]
+    kernel = None if config.kernel is None else np.atleast_2d(arrays.read_array(config.kernel))
+    if kernel is not None:
+        with blaming(config.kernel):
+            preparation.check_kernel(kernel)
+    scans = preparation.image_scans(
+        {str(file.path): file.images for file in files},
+        mask=_mask(config),
+        kernel=kernel,
+        factor=config.factor or 1,
+        sigma=config.sigma,
+    )
+    return files, scans
+
+
+def _mask(config: Config) -> np.ndarray | None:
+    if config.mask is None:
+        return None
+    mask = arrays.read_array(config.mask)
+    with blaming(config.mask):
+        preparation.check_mask(mask)
+    return mask
+
+
+def _mri_scan(config: Config, file: ImageFile) -> Scan:
+    maps = None if config.maps is None else arrays.read_images(config.maps, None, config.axes, "kspace").images
+    mask = file.mask if config.mask is None else _mask(config)
+    return preparation.mri_scan(str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma)
+
+
+def _read_vectors(config: Config, paths: list[Path], sigma: float | None) -> tuple[list[ImageFile], list[Scan]]:
+    assert config.matrix is not None
+    a = arrays.read_array(config.matrix)
+    with blaming(config.matrix):
+        operator = operators.matrix(a, config.shape)
+    files, vectors = [], {}
+    for path in paths:
+        file = arrays.read_images(path, config.key, config.axes)
+        # One vector may be saved flat or as a column, and many as rows or as columns.
+        ys = file.images[0, ..., 0] if file.images.shape[::3] == (1, 1) else file.images
+        ys = ys.T if ys.ndim == 2 and ys.shape[1] != len(a) and len(ys) == len(a) else ys
+        vectors[str(path)] = ys
+        stack = "N" * (len(ys) > 1 or ys.shape == file.shape)
+        axes = stack + "YXC"[: len(operator.shape)]
+        shape = (len(ys),) * len(stack) + operator.shape
+        frames = np.zeros((len(ys), *operator.shape, 1, 1)[:4], np.float32)
+        files.append(dataclasses.replace(file, images=frames, axes=axes, shape=shape, kind="image"))
+    return files, preparation.operator_scans(vectors, operator, sigma)
+
+
+def fingerprint(config: Config, files: Sequence[ImageFile], scans: Sequence[Scan]) -> dict[str, object]:
+    """The settings, with each file known by its content so that it may move but not change."""
+
+    def digest(contents: Sequence[bytes]) -> str:
+        return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+    settings = dataclasses.asdict(config)
+    del settings["output"]
+    settings["input"] = digest([f"{file.path.name!r}{scan.digest}".encode(errors="replace") for file, scan in zip(files, scans, strict=True)])
+    for name in ("mask", "kernel", "matrix", "maps", "model"):
+        if (path := settings[name]) is not None:
+            settings[name] = digest([Path(path, "model.json" if name == "model" else "").read_bytes()])
+    return settings
+
+
+def images_of(result: Result, file: ImageFile) -> dict[str, np.ndarray]:
+    """One frame's outputs as (H, W, C), by the suffix of their file names."""
+    maps = {"reconstruction": result.image, "lower": result.lower, "upper": result.upper, "error": result.error}
+    if file.kind == "kspace":
+        # Only the part of an error that lies along the image's own phase changes its magnitude.
+        phase = np.arctan2(result.image[..., 1:], result.image[..., :1])
+        along = np.concatenate([np.cos(phase), np.sin(phase)], axis=-1)
+        size, margin, error = (
+            np.linalg.norm(values, axis=-1, keepdims=True)
+            for values in (result.image, along * (result.upper - result.image), along * result.error)
+        )
+        return {"reconstruction": size, "lower": np.maximum(size - margin, 0), "upper": size + margin, "error": error, "phase": phase}
+    if np.iscomplexobj(file.images):
+        return {name: np.ascontiguousarray(values).view(np.complex64) for name, values in maps.items()}
+    return {name: values.reshape((*values.shape, 1, 1)[:3]) for name, values in maps.items()}
+
+
+def peak(file: ImageFile, reconstruction: np.ndarray) -> float:
+    """The peak for PSNR: the full scale of the bits that an integer image uses, else its largest value."""
+    if file.kind == "image" and file.dtype.kind == "u" and file.images.any():
+        return 2.0 ** max(int(file.images.max()).bit_length(), 8) - 1
+    return float(np.abs(reconstruction).max())

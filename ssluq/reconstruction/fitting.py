@@ -1,0 +1,129 @@
+"""Trains the networks of a model on scans."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from ssluq import metrics
+from ssluq.compiling import quick_jit
+from ssluq.io import checkpoints
+from ssluq.methods import Method
+from ssluq.networks import Net
+from ssluq.observation import Batch, Observation
+from ssluq.reconstruction import plan as planning
+from ssluq.reconstruction.holdout import Holdout, Sampler
+from ssluq.reconstruction.model import TrainedModel, channels_of
+from ssluq.reconstruction.scans import Scan
+from ssluq.training import Trainer, timed
+
+_CROP = 48
+_VALIDATION_ENTRIES = 2**17
+
+
+def fit(
+    scans: Sequence[Scan],
+    minutes: float = 2.0,
+    method: str | None = None,
+    *,
+    seed: int = 0,
+    checkpoint_folder: Path | None = None,
+) -> TrainedModel:
+    """Trains on the scans alone, for this long. With `checkpoint_folder` it resumes after a kill."""
+    trainer, group, reason = planning.choose(scans, minutes, method)
+    holdout = Holdout.choose(scans)
+    tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
+    keys = jax.random.split(jax.random.key(seed), len(tasks))
+    runs = [timed.start(key, trainer, task) for key, task in zip(keys, tasks, strict=True)]
+    if checkpoint_folder is not None:
+        runs = checkpoints.load_latest(checkpoint_folder, runs)
+
+    with tqdm(total=timed.ROUNDS, initial=runs[0].rounds, desc="training", unit="round") as bar:
+        for runs in timed.train_for(60 * minutes, seed, trainer, tasks, runs):  # noqa: B020
+            if checkpoint_folder is not None:
+                checkpoints.save_latest(checkpoint_folder, runs[0].rounds, runs)
+            bar.set_postfix(held_out_loss=np.mean([run.history[run.rounds, 2] for run in runs]), refresh=False)
+            bar.update()
+    return TrainedModel(
+        kind=scans[0].kind,
+        channels=channels_of(scans[0]),
+        method=trainer.method,
+        reason=reason,
+        group=group,
+        nets=[run.best for run in runs],
+        holdout=holdout,
+        noises={scan.digest: scan.noise for scan in scans},
+        units={scan.digest: scan.units for scan in scans},
+        history=np.stack([run.history for run in runs]),
+    )
+
+
+def check(scans: Sequence[Scan], minutes: float, method: str | None) -> None:
+    """Raises the `InputError` that `fit` would, without training."""
+    planning.choose(scans, minutes, method)
+    holdout = Holdout.choose(scans)
+    for network in range(holdout.networks):
+        sampler(scans, holdout, network, _CROP)
+
+
+def sampler(scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int) -> Sampler | None:
+    """Draws from where `network` trains, or returns None if that is nowhere."""
+    regions = [(scan, *region) for scan in scans for region in holdout.regions(scan, network)]
+    return Sampler(regions, side) if regions else None
+
+
+def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int) -> timed.Task:
+    own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
+    assert own is not None and other is not None
+    withheld = functools.cache(holdout.withheld)
+
+    def draw_one(random: np.random.Generator) -> Observation:
+        scan, frame, observation = own.draw(random)
+        if holdout.by == "entries":
+            return observation.without(withheld(scan, frame))
+        return _turned(observation, random) if scan.kind in ("identity", "inpainting") else observation
+
+    def draw(random: np.random.Generator) -> Batch:
+        return Batch.stack([draw_one(random) for _ in range(trainer.batch_size)])
+
+    if holdout.by == "entries":
+        frames = [(scan.observation(frame), withheld(scan, frame)) for scan, frame, _ in own.regions]
+        return timed.Task(draw, lambda net: float(np.mean([_withheld_loss(trainer.method, net, *frame) for frame in frames])))
+
+    random = np.random.default_rng([seed, index])
+    entries = draw(random).stacked.y.size
+    batches = [
+        Batch.stack([other.draw(random)[2] for _ in range(trainer.batch_size)])
+        for _ in range(min(max(_VALIDATION_ENTRIES // entries, 2), 32))
+    ]
+    return timed.Task(draw, lambda net: float(np.mean([_validation_loss(trainer.method, net, batch, i) for i, batch in enumerate(batches)])))
+
+
+def _turned(observation: Observation, random: np.random.Generator) -> Observation:
+    """A square window mirrored and transposed at random, with its mask and its noise."""
+    down, across, transposed = random.integers(2, size=3)
+    if observation.noise.radius:
+        # Only a half turn leaves the pattern of correlation as the network will meet it.
+        down, transposed = across, 0
+
+    def turn(leaf: np.ndarray) -> np.ndarray:
+        if np.ndim(leaf) < 2:
+            return leaf
+        leaf = leaf[:: 1 - 2 * down, :: 1 - 2 * across]
+        return leaf.swapaxes(0, 1) if transposed else leaf
+
+    return jax.tree.map(turn, observation)
+
+
+@functools.partial(quick_jit, static_argnums=0)
+def _validation_loss(method: Method, net: Net, batch: Batch, seed: int) -> jax.Array:
+    return batch.map(functools.partial(method.validation_loss, net), jax.random.key(seed), cost=None).mean()
+
+
+@functools.partial(quick_jit, static_argnums=0)
+def _withheld_loss(method: Method, net: Net, observation: Observation, withheld: jax.Array) -> jax.Array:
+    estimate = method.reconstruct(net, jax.random.key(0), observation.without(withheld))
+    return metrics.mse(observation.operator(estimate), observation.y, withheld)

@@ -1,0 +1,157 @@
+"""`ssluq reconstruct` as a function: from a config to the files of an output folder."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from ssluq import uq
+from ssluq.io import arrays, records
+from ssluq.io.arrays import ImageFile
+from ssluq.reconstruction import files as filing
+from ssluq.reconstruction import fitting, inference
+from ssluq.reconstruction.config import Config
+from ssluq.reconstruction.inference import Result
+from ssluq.reconstruction.model import TrainedModel
+from ssluq.reconstruction.scans import Scan
+
+_EXAMPLES = 4
+
+
+class Example(NamedTuple):
+    """The first frame of a file, for the report. `images` are its outputs, and its input."""
+
+    name: str
+    scan: Scan
+    images: dict[str, np.ndarray]
+    residual: np.ndarray
+    autocorrelation: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """A finished run. `summary` holds the rows of summary.csv."""
+
+    config: Config
+    model: TrainedModel
+    calibration: uq.Calibration
+    scans: Sequence[Scan]
+    summary: pd.DataFrame
+    examples: list[Example]
+
+
+def run(config: Config) -> Results:
+    """Trains or loads a model, and writes each file's outputs, model/ and summary.csv.
+
+    All input is checked before anything is written. Run again with the same config, it does
+    only what is missing.
+    """
+    output = Path(config.output)
+    model = None if config.model is None else TrainedModel.load(config.model)
+    files, scans = filing.read(config, model and model.sigma)
+    for file in files:
+        arrays.output_path(output / "check", file, config.format)
+    if model is None:
+        fitting.check(scans, config.minutes, config.method)
+    else:
+        scans = [model.adopt(scan) for scan in scans]
+
+    with records.claim(output, filing.fingerprint(config, files, scans)):
+        if (output / "model").exists():
+            model = TrainedModel.load(output / "model")
+        else:
+            model = model or fitting.fit(scans, config.minutes, config.method, seed=config.seed, checkpoint_folder=output / ".checkpoints")
+            model.save(output / "model")
+        shutil.rmtree(output / ".checkpoints", ignore_errors=True)
+        calibration = inference.calibrate(model, scans, config.seed)
+
+        rows, examples = [], []
+        shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
+        with tqdm(total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image") as bar:
+            for index, (file, scan) in enumerate(zip(files, scans, strict=True)):
+
+                def frame_result(frame: int, scan: Scan = scan) -> Result:
+                    return inference.reconstruct(model, calibration, scan, frame, level=config.level, seed=config.seed)
+
+                record, first = output / ".finished" / f"{index}.json", None
+                if record.exists():
+                    bar.update(len(scan.ys))
+                else:
+                    file_rows, first = _write_file(config, file, frame_result, bar.update)
+                    records.write_record(record, {"rows": file_rows})
+                rows += records.read_record(record)["rows"]
+                if index in shown:
+                    examples.append(_example(file, scan, first or frame_result(0)))
+        summary = pd.DataFrame(rows)
+        records.write_table(output / "summary.csv", summary)
+    return Results(config, model, calibration, scans, summary, examples)
+
+
+def _write_file(
+    config: Config, file: ImageFile, frame_result: Callable[[int], Result], tick: Callable[[], object]
+) -> tuple[list[dict], Result]:
+    """Writes one file's outputs, and returns its rows of the summary and its first frame."""
+    name, count = arrays.stem(file.path), len(file.images)
+    stacks: dict[str, np.ndarray] = {}
+    results = []
+    for frame in range(count):
+        result = frame_result(frame)
+        for suffix, image in filing.images_of(result, file).items():
+            if not frame:
+                first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
+            stacks[suffix][frame] = image
+        results.append((result.mse, result.mse_stderr, result.mse_bound, result.measurement_mse, result.collapsed))
+        tick()
+    peak = filing.peak(file, stacks["reconstruction"])
+    for suffix, stack in stacks.items():
+        stem = Path(config.output, f"{name}_{suffix}")
+        # A run that was killed between two of a file's outputs has already written the first.
+        if not arrays.output_path(stem, file, config.format).exists():
+            arrays.write_images(stem, stack, file, config.format)
+    rows = [
+        {
+            "name": name,
+            "frame": frame,
+            "mse": mse,
+            "mse_stderr": stderr,
+            "target": "image",
+            "psnr": 10 * np.log10(peak**2 / mse),
+            "psnr_stderr": 10 / np.log(10) * stderr / mse,
+            "psnr_lower": 10 * np.log10(peak**2 / bound),
+            "peak": peak,
+            "measurement_mse": measured,
+            "collapsed": collapsed,
+        }
+        for frame, (mse, stderr, bound, measured, collapsed) in enumerate(results)
+    ]
+    return rows, first
+
+
+def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
+    images = filing.images_of(result, file)
+    residual, autocorrelation = result.residual, None
+    if scan.kind in ("matrix", "mri"):
+        observation = scan.observation(0)
+        start = np.asarray(observation.operator.backprojection(0.0)(observation.y)) * scan.units.scale
+        images["input"] = filing.images_of(dataclasses.replace(result, image=start, upper=start), file)["reconstruction"]
+    else:
+        images["input"] = file.images[0]
+    if residual.ndim > 1:
+        residual = residual.reshape(*residual.shape[:2], -1)[..., 0]
+        autocorrelation = _autocorrelation(residual[:1024, :1024])
+    return Example(arrays.stem(file.path), scan, images, residual, autocorrelation)
+
+
+def _autocorrelation(residual: np.ndarray) -> np.ndarray:
+    """At lags −4 to 4, over the pairs of entries that were both measured."""
+    sums, pairs = (
+        np.roll(np.fft.irfft2(np.abs(np.fft.rfft2(values)) ** 2, values.shape), (4, 4), (0, 1))[:9, :9]
+        for values in (residual, residual != 0)
+    )
+    covariance = sums / np.maximum(pairs, 1)
+    return covariance / (covariance[4, 4] or 1)

@@ -1,0 +1,253 @@
+"""Arrays to scans: checks them, estimates their noise, and builds their operators."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ssluq import noise as noises
+from ssluq import operators
+from ssluq.errors import InputError, blaming
+from ssluq.noise.clipping import FAR
+from ssluq.operators import coils
+from ssluq.reconstruction.scans import GlobalScan, LocalScan, Scan, Units
+
+SMALLEST_SIDE = 16
+
+
+def _real(values: np.ndarray) -> np.ndarray:
+    """Complex channels become pairs of real ones."""
+    if np.iscomplexobj(values):
+        return np.ascontiguousarray(values, np.complex64).view(np.float32)
+    return np.asarray(values, np.float32)
+
+
+def _checked(values: ArrayLike, ndim: int | None = None) -> np.ndarray:
+    values = np.asarray(values)
+    if ndim is not None and values.ndim != ndim:
+        raise InputError(f"needs {ndim} axes, (frames, height, width, channels), not {values.shape}")
+    if not np.isfinite(values).all():
+        raise InputError("has NaN or infinite values")
+    if (values == values.flat[0]).all():
+        raise InputError("is constant, so there is nothing to reconstruct")
+    return values
+
+
+def check_mask(mask: np.ndarray) -> None:
+    if len(np.unique(mask[mask != 0])) != 1:
+        raise InputError("a mask must be zero where nothing was measured, and one value elsewhere")
+
+
+def check_kernel(kernel: np.ndarray) -> None:
+    if kernel.ndim != 2 or np.iscomplexobj(kernel):
+        raise InputError(f"a kernel must be real and 2-D, not {kernel.dtype} of shape {kernel.shape}")
+    if not abs(kernel.sum(dtype=float)) > 1e-3 * np.abs(kernel).sum(dtype=float):
+        raise InputError("a blur kernel must not sum to zero")
+
+
+def _fit_mask(mask: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    """A mask for frames (N, H, W): one for all, or one for each."""
+    mask = np.squeeze(mask)
+    if mask.shape not in (shape[1:], shape):
+        raise InputError(f"has frames of shape {shape[1:]}, but the mask has shape {mask.shape}")
+    check_mask(mask)
+    return np.broadcast_to(mask != 0, shape)
+
+
+def image_scans(
+    images: Mapping[str, ArrayLike],
+    *,
+    mask: ArrayLike | None = None,
+    kernel: ArrayLike | None = None,
+    factor: int = 1,
+    sigma: float | None = None,
+) -> list[Scan]:
+    """Scans for denoising, inpainting, deblurring or upsampling.
+
+    Args:
+      images: By name, arrays (H, W), (H, W, C) or (N, H, W, C), real or complex.
+      mask: The measured pixels, (H, W) or (N, H, W).
+      kernel: The blur, on the fine grid. It is scaled to sum to one.
+      factor: The decimation that followed the blur.
+      sigma: The Gaussian noise level, if it is known.
+    """
+    stacks, masks = {}, {}
+    for name, values in images.items():
+        with blaming(name):
+            values = np.asarray(values)
+            values = np.atleast_3d(values)[None] if values.ndim < 4 else values
+            stacks[name] = stack = _real(_checked(values, 4))
+            if min(stack.shape[1:3]) < SMALLEST_SIDE:
+                raise InputError(f"has frames of {stack.shape[1:3]} pixels; each side needs {SMALLEST_SIDE}")
+            if stack.shape[-1] != (first := next(iter(stacks.values()))).shape[-1]:
+                raise InputError(f"has {stack.shape[-1]} channels where others have {first.shape[-1]}; run them apart")
+            masks[name] = None if mask is None else _fit_mask(mask, stack.shape[:3])[..., None]
+    supports = [m if m is None else np.broadcast_to(m, stacks[name].shape) for name, m in masks.items()]
+    fits = noises.estimate_each(list(stacks.values()), supports, sigma, names=list(stacks))
+    models = _alike([fit.noise for fit in fits])
+
+    scans: list[Scan] = []
+    for (name, ys), measured, fit, noise in zip(stacks.items(), masks.values(), fits, models, strict=True):
+        scan = LocalScan(
+            name=name,
+            kind="identity" if measured is None else "inpainting",
+            ys=ys,
+            mask=measured,
+            noise=noise,
+            units=_pixel_units(ys, measured, noise),
+            noise_words=fit.description,
+            noise_fit=fit,
+        )
+        scans.append(scan if kernel is None else _blurred(scan, np.asarray(kernel), factor))
+    return scans
+
+
+def _pixel_units(ys: np.ndarray, mask: np.ndarray | None, noise: noises.Noise) -> Units:
+    """Units in which the noise is 1/4, so that one network serves files of any brightness."""
+    pixels = ys.reshape(-1, ys.shape[-1]) if mask is None else ys[mask[..., 0]]
+    pixels = pixels[:: len(pixels) // 2**20 * 2 + 1]
+    mean = pixels.mean(0, dtype=float).astype(np.float32)
+    base = noise.base if isinstance(noise, noises.Clipped) else noise
+    # With very little noise that would make the signal too large for a network.
+    return Units(np.maximum(4 * np.asarray(base.std(jnp.asarray(mean))), pixels.std(0) / 4), mean)
+
+
+def _alike(models: list[noises.Noise]) -> list[noises.Noise]:
+    """The same noise models, all in the richest form among them, so that they can share a batch."""
+    kinds = {type(model) for model in models}
+    if len(kinds) == 1 and not hasattr(models[0], "base"):
+        return models
+    for wrapper, neutral in (
+        (noises.Clipped, {"low": np.float32(-FAR), "high": np.float32(FAR)}),
+        (noises.Correlated, {"kernel": np.pad(np.ones((1, 1), np.float32), 3)}),
+    ):
+        if wrapper in kinds:
+            wrapped = [m if isinstance(m, wrapper) else wrapper(m, uncertainty=m.uncertainty, **neutral) for m in models]
+            bases = _alike([m.base for m in wrapped])
+            return [m.replace(base=base) for m, base in zip(wrapped, bases, strict=True)]
+    return [
+        noises.PoissonGaussian(0 * m.sigma, m.sigma, 0 * m.sigma, uncertainty=m.uncertainty)
+        if isinstance(m, noises.Gaussian)
+        else m
+        for m in models
+    ]
+
+
+def _blurred(scan: LocalScan, kernel: np.ndarray, factor: int) -> LocalScan:
+    check_kernel(kernel)
+    border = math.ceil(max(kernel.shape) // 2 / factor)
+    if 2 * border > min(scan.ys.shape[1:3]):
+        raise InputError(f"{scan.name}: is smaller than the kernel, of shape {kernel.shape}")
+    mask = np.ones((*scan.ys.shape[:3], 1), bool) if scan.mask is None else scan.mask
+    noise = scan.noise
+    if isinstance(noise, noises.Clipped):
+        # Clipping cannot be undone through a blur, so clipped pixels count as unmeasured.
+        mask, noise = mask & ((scan.ys > noise.low) & (scan.ys < noise.high)).all(-1, keepdims=True), noise.base
+    pad = (0, 0), (border, border), (border, border), (0, 0)
+    return dataclasses.replace(
+        scan,
+        kind="blur",
+        ys=np.pad(scan.ys, pad),
+        mask=np.pad(mask, pad),
+        kernel=(kernel / kernel.sum(dtype=float)).astype(np.float32),
+        factor=factor,
+        border=border,
+        noise=noise,
+    )
+
+
+def operator_scans(
+    measurements: Mapping[str, ArrayLike], operator: operators.Operator, sigma: float | None = None
+) -> list[Scan]:
+    """Scans through any one operator, such as `operators.matrix` or `operators.linear`.
+
+    Args:
+      measurements: By name, one measurement or a stack of them.
+      sigma: The Gaussian noise level. It can be estimated only if there are more measurements
+        than unknowns.
+    """
+    shape, stacks = operator.output_shape, {}
+    for name, values in measurements.items():
+        with blaming(name):
+            values = _checked(values)
+            if np.iscomplexobj(values) or shape not in (values.shape, values.shape[1:]):
+                raise InputError(f"has {values.dtype} values of shape {values.shape}, but the operator gives real ones of shape {shape}")
+            stacks[name] = _real(values).reshape(-1, *shape)
+    sample = np.concatenate([ys[:256] for ys in stacks.values()])[:256]
+    noise, words = noises.Gaussian(sigma), f"Gaussian noise with the given sigma of {sigma}."
+    if sigma is None:
+        spare = int(operator.support.sum()) - math.prod(operator.shape)
+        if spare * len(sample) < 50:
+            raise InputError(f"{next(iter(stacks))}: with so few measurements, noise cannot be told from signal; give --sigma")
+        misfit = np.sum([(y - operator(operator.pinv(y))) ** 2 * operator.support for y in sample])
+        noise = noises.Gaussian(math.sqrt(misfit / spare / len(sample)), uncertainty=math.sqrt(2 / spare / len(sample)))
+        words = f"Gaussian noise with sigma {noise.sigma:.3g}, from what no signal can explain."
+    size = np.sqrt(np.mean(jax.vmap(operator.backprojection(0.0))(sample) ** 2))
+    units = Units(np.float32(size), np.float32(0))
+    return [
+        GlobalScan(name=name, kind="matrix", ys=ys, operators=[operator] * len(ys), noise=noise, units=units, noise_words=words)
+        for name, ys in stacks.items()
+    ]
+
+
+def mri_scan(
+    name: str, kspace: ArrayLike, *, mask: ArrayLike | None = None, maps: ArrayLike | None = None, sigma: float | None = None
+) -> Scan:
+    """A Cartesian multi-coil scan.
+
+    Args:
+      kspace: Complex and centred, (H, W, coils) or (slices, H, W, coils).
+      mask: The measured positions, (H, W) or one value for each line. By default, the non-zeros.
+      maps: Coil maps shaped like `kspace`. By default they are estimated by ESPIRiT.
+      sigma: The level of white noise, per real component. By default the covariance across
+        coils is estimated, and whitened.
+    """
+    with blaming(name):
+        kspace = np.asarray(kspace)
+        slices = _checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
+        if not np.iscomplexobj(slices):
+            raise InputError("is real, but k-space is complex")
+        masks = _kspace_masks(slices, mask)
+        if maps is None:
+            maps = np.stack([coils.espirit(each, measured) for each, measured in zip(slices, masks, strict=True)])
+        elif np.shape(maps) not in (slices.shape, slices.shape[1:], (1, *slices.shape[1:])):
+            raise InputError(f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}")
+        maps = np.broadcast_to(maps, slices.shape)
+
+    uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
+    if sigma is None:
+        middle = len(slices) // 2
+        _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
+        slices, maps, sigma = slices @ mixing, maps @ mixing, 1.0
+        words = f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
+    # Scaling the maps and the data alike gives an operator of norm one, and keeps the image's units.
+    norm = np.linalg.norm(maps, axis=-1).max()
+    ys = _real((slices * masks[..., None] / norm)[..., None])
+    size = np.sqrt(np.sum(ys.astype(float) ** 2) / max(np.any(maps, axis=-1).sum(), 1))
+    return GlobalScan(
+        name=name,
+        kind="mri",
+        ys=ys,
+        operators=[operators.mri((each / norm).astype(np.complex64), measured) for each, measured in zip(maps, masks, strict=True)],
+        noise=noises.Gaussian(np.float32(sigma / norm), uncertainty=uncertainty),
+        units=Units(np.float32(size), np.float32(0)),
+        noise_words=words,
+    )
+
+
+def _kspace_masks(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
+    present = np.stack([coils.sampling_mask(each) for each in slices])
+    if mask is None:
+        return present
+    mask, (_, height, width) = np.asarray(mask), present.shape
+    if mask.size == max(mask.shape, default=0):
+        # One value for each line. A flat vector runs along the last axis, as in fastMRI.
+        along_rows = mask.shape[-2:] == (height, 1) or mask.size != width
+        line = mask.reshape((-1, 1) if along_rows else (1, -1))
+        mask = np.broadcast_to(line, (height, width)) if line.shape in ((height, 1), (1, width)) else mask
+    # Zeros inside the mask, as from a partial echo or padding, were not measured either.
+    return _fit_mask(mask, present.shape) & present

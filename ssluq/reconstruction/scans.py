@@ -1,0 +1,103 @@
+"""Measurements in their own units, and the pieces of them that a network sees."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ssluq.noise import Noise, NoiseFit
+from ssluq.observation import Observation
+from ssluq.operators import Operator
+from ssluq.operators.convolution import Blur
+from ssluq.operators.pixels import Pixels
+
+Window = tuple[slice, slice]
+WHOLE = slice(None), slice(None)
+
+
+class Units(NamedTuple):
+    """Networks work on (y − offset) / scale."""
+
+    scale: np.ndarray
+    offset: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Scan:
+    """Frames that were measured alike, such as those of one file.
+
+    Attributes:
+      kind: The name of the operator.
+      ys: The measurements, real, with frames on the first axis.
+      noise: Their noise, in their own units.
+      noise_words: Where that model came from, in one sentence.
+      noise_fit: What it was read from, when it was estimated from images.
+    """
+
+    name: str
+    kind: str
+    ys: np.ndarray
+    noise: Noise
+    units: Units
+    noise_words: str
+    noise_fit: NoiseFit | None = None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Recognises the measurements that a model was trained on."""
+        return hashlib.sha256(np.ascontiguousarray(self.ys)).hexdigest()[:20]
+
+    @functools.cached_property
+    def _unit_noise(self) -> Noise:
+        noise = self.noise.in_units(*self.units)
+        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), noise)
+
+    def observation(self, frame: int, window: Window = WHOLE) -> Observation:
+        """A frame, or a window of one, in the network's units."""
+        raise NotImplementedError
+
+    def _observe(self, y: np.ndarray, operator: Operator) -> Observation:
+        y = (y - self.units.offset) / self.units.scale * np.asarray(operator.mask)
+        return Observation(y.astype(np.float32), operator, self._unit_noise)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class GlobalScan(Scan):
+    """Each measurement depends on the whole image, so frames cannot be cut up."""
+
+    operators: Sequence[Operator]
+
+    def observation(self, frame: int, window: Window = WHOLE) -> Observation:
+        return self._observe(self.ys[frame], self.operators[frame])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class LocalScan(Scan):
+    """Pixels (N, H, W, C), perhaps masked, blurred or decimated. Any window is a problem too.
+
+    Attributes:
+      mask: The measured pixels, (N, H, W, 1) or None for all.
+      kernel: The blur, or None. A blur gathers light from outside the frame, so `ys` and `mask`
+        then include an unmeasured `border`, and no boundary rule is assumed.
+      factor: The image's pixels to one measured pixel, along each axis.
+    """
+
+    mask: np.ndarray | None = None
+    kernel: np.ndarray | None = None
+    factor: int = 1
+    border: int = 0
+
+    def observation(self, frame: int, window: Window = WHOLE) -> Observation:
+        y = self.ys[frame][window]
+        mask = True if self.mask is None else self.mask[frame][window]
+        if self.kernel is None:
+            return self._observe(y, Pixels(shape=y.shape, mask=mask))
+        height, width, channels = y.shape
+        # Near the window's edge the circular blur would wrap around.
+        inside = np.pad(np.ones((height - 2 * self.border, width - 2 * self.border), bool), self.border)
+        shape = height * self.factor, width * self.factor, channels
+        return self._observe(y, Blur(self.kernel, self.factor, shape=shape, mask=mask & inside[..., None]))

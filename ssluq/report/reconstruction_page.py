@@ -1,0 +1,60 @@
+"""A reconstruction's report, as a page and as text."""
+
+from collections import Counter
+from pathlib import Path
+
+from ssluq.noise import Clipped
+from ssluq.reconstruction import Results
+from ssluq.report import reconstruction_figures as figures
+from ssluq.report.page import embed, write_page
+
+_ROWS = 200
+
+
+def warnings(results: Results) -> list[str]:
+    """What a user must know before relying on this run."""
+    found = []
+    if collapsed := int(results.summary["collapsed"].sum()):
+        found.append(
+            f"In {collapsed} of {len(results.summary)} images the network returned its input nearly "
+            "unchanged: it has collapsed to the identity. Train for longer, or check the noise level."
+        )
+    if (vouched := float(results.calibration.vouched)) < 0.99:
+        found.append(
+            f"The measurements can vouch for {vouched:.0%} of the directions in an image. Errors in the "
+            "rest cannot be seen in the data, so a safe bound stands in for them: the intervals are "
+            "wide, and the MSE is more likely too high than too low."
+        )
+    if (doubt := max(float(scan.noise.uncertainty) for scan in results.scans)) > 0.1:  # type: ignore[arg-type]
+        found.append(f"The noise variance is known only to {doubt:.0%}. Give --sigma if you know it.")
+    if any(isinstance(scan.noise, Clipped) for scan in results.scans):
+        found.append(
+            "The input is clipped. The pull of clipping on the mean is undone, but where a region is "
+            "saturated its true values may lie further out than its interval."
+        )
+    return found
+
+
+def summary_text(results: Results) -> str:
+    """The run in a few lines, for a terminal."""
+    columns = ["name", "frame", "mse", "mse_stderr", "psnr", "psnr_lower"]
+    table = results.summary[columns].to_string(index=False, max_rows=20, float_format="{:.4g}".format)
+    lines = f"Method: {results.model.reason}", f"Noise: {results.scans[0].noise_words}", table
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings(results))])
+
+
+def write_reconstruction(results: Results, folder: Path | str) -> Path:
+    """Writes a self-contained report.html, and returns its path."""
+    level, model = results.config.level, results.model
+    return write_page(
+        Path(folder, "report.html"),
+        "reconstruction.html",
+        results=results,
+        kind=model.kind,
+        trained_on=any(scan.digest in model.noises for scan in results.scans),
+        warnings=warnings(results),
+        noises=Counter(scan.noise_words for scan in results.scans).most_common(),
+        rows=list(results.summary.head(_ROWS).itertuples()),
+        examples=[(each.name, embed(figures.result(each, level)), embed(figures.checks(each))) for each in results.examples],
+        training=embed(figures.training_curve(model)),
+    )

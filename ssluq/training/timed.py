@@ -1,0 +1,113 @@
+"""Training against the clock, with the best weights chosen by held-out self-supervised loss."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+from flax import struct
+
+from ssluq.compiling import quick_jit
+from ssluq.networks import Net
+from ssluq.observation import Batch
+from ssluq.training.step import State, Trainer
+
+ROUNDS = 20
+
+
+class Task(NamedTuple):
+    """One network's data.
+
+    Attributes:
+      draw: Returns a training batch.
+      validate: Returns the network's loss on data that `draw` never returns.
+    """
+
+    draw: Callable[[np.random.Generator], Batch]
+    validate: Callable[[Net], float]
+
+
+class Run(struct.PyTreeNode):
+    """One network's training so far: all that is needed to go on.
+
+    Attributes:
+      average: A moving average of the weights, which is what gets validated.
+      best: The average with the lowest held-out loss.
+      history: After each round, the steps taken, the training loss and the held-out loss. Row 0
+        is the untrained network, and rounds to come are NaN.
+      caution: A factor on the learning rate, cut whenever training diverges.
+    """
+
+    state: State
+    average: Net
+    best: Net
+    history: np.ndarray
+    caution: np.ndarray
+
+    @property
+    def rounds(self) -> int:
+        return int(np.isfinite(self.history[1:, 0]).sum())
+
+
+def start(key: jax.Array, trainer: Trainer, task: Task) -> Run:
+    """An untrained network."""
+    state = _programs(trainer)[0](key, task.draw(np.random.default_rng(0)))
+    history = np.full((ROUNDS + 1, 3), np.nan)
+    history[0] = 0, np.nan, task.validate(state.net)
+    return Run(state, state.net, state.net, history, np.ones(1))
+
+
+def train_for(
+    seconds: float, seed: int, trainer: Trainer, tasks: Sequence[Task], runs: Sequence[Run]
+) -> Iterator[list[Run]]:
+    """Trains the networks side by side for what is left of `seconds`, yielding after each round.
+
+    The clock leaves out compilation. To resume, pass the last runs that were yielded.
+    """
+    step = _programs(trainer)[1]
+    key = jax.random.key(seed)
+    for task, run in zip(tasks, runs, strict=True):
+        jax.block_until_ready(step(run.state, run.average, key, 0, 0.0, 1.0, task.draw(np.random.default_rng(0))))
+
+    def train_round(index: int, task: Task, run: Run, deadline: float) -> Run:
+        number, state, average = run.rounds, run.state, run.average
+        random = np.random.default_rng([seed, index, number])
+        own_key, steps, losses = jax.random.fold_in(key, index), int(run.history[number, 0]), []
+        while (left := deadline - time.monotonic()) > 0 or not losses:
+            progress = (number + 1 - max(left, 0) / (seconds / ROUNDS)) / ROUNDS
+            state, average, loss = step(
+                state, average, own_key, steps + len(losses), progress, float(run.caution[0]), task.draw(random)
+            )
+            losses.append(float(loss))
+        history, held_out = run.history.copy(), task.validate(average)
+        history[number + 1] = steps + len(losses), np.mean(losses), held_out
+        if not np.isfinite(history[number + 1]).all():
+            fresh = start(own_key, trainer, task).state.replace(net=run.best)
+            return Run(fresh, run.best, run.best, history, run.caution / 3)
+        best = average if held_out <= np.nanmin(history[:, 2]) else run.best
+        return Run(state, average, best, history, run.caution)
+
+    # Validation and saving count as training time: each round ends on a fixed beat.
+    deadline = time.monotonic()
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        for _ in range(runs[0].rounds, ROUNDS):
+            deadline += seconds / ROUNDS
+            runs = list(pool.map(train_round, range(len(tasks)), tasks, runs, [deadline] * len(tasks)))
+            yield runs
+
+
+@functools.cache
+def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
+    def step(
+        state: State, average: Net, key: jax.Array, count: int, progress: float, caution: float, batch: Batch
+    ) -> tuple[State, Net, jax.Array]:
+        moved, loss = trainer.step(state, jax.random.fold_in(key, count), progress, batch)
+        net = optax.incremental_update(moved.net, state.net, caution)
+        # The average spans about the last 3% of the steps.
+        return moved.replace(net=net), optax.incremental_update(net, average, 30 / (30 + count)), loss
+
+    return quick_jit(lambda key, batch: trainer.init(key, batch[0])), quick_jit(step)
