@@ -1,8 +1,9 @@
 """The flags, the loop over cases and the results table that all experiments share."""
 
 import dataclasses
+import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from absl import app, flags
 
 from ssluq.errors import InputError, check_name
 from ssluq.io import arrays, records
+from ssluq.reconstruction import Scan, TrainedModel, fit
 
 Scores = dict[str, dict[str, float]]
 """By method, then by metric."""
@@ -30,8 +32,14 @@ class Setting:
         paths = arrays.list_files(self.data_dir / folder)[: 8 if self.quick else None]
         return {arrays.stem(path): arrays.read_images(path).images[0] for path in paths}
 
-    def minutes(self, full: float) -> float:
-        return 0.05 if self.quick else full
+    def model(self, scans: Sequence[Scan], minutes: float) -> TrainedModel:
+        """The case's model: trained for this long, resumed, or loaded if it is finished."""
+        folder, checkpoints = self.workdir / "model", self.workdir / "checkpoints"
+        if not folder.exists():
+            minutes = 0.05 if self.quick else minutes
+            fit(scans, minutes, seed=self.seed, checkpoint_folder=checkpoints).save(folder)
+            shutil.rmtree(checkpoints)
+        return TrainedModel.load(folder)
 
 
 def main(cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | None = None) -> None:

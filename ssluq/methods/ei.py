@@ -14,7 +14,7 @@ from ssluq.observation import Observation
 
 @dataclasses.dataclass(frozen=True)
 class EI(Method):
-    """SURE + w‖Tx̂ − f(ATx̂ + noise)‖², for a random element T of the group.
+    """SURE + w‖Tx̂ − f(ATx̂ + noise)‖², for a random element T of the group and x̂ = sg f(y).
 
     The group must not commute with A: shifts restore nothing that a circular blur removes.
     """
@@ -25,8 +25,9 @@ class EI(Method):
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         probe_key, group_key, noise_key = jax.random.split(key, 3)
         x, misfit, divergence = stein_terms(net, probe_key, observation)
-        moved = self.group.apply(group_key, x)
+        # A target that could move would let x̂ drift to an easy but wrong point of the null space.
+        moved = jax.lax.stop_gradient(self.group.apply(group_key, x))
         clean = observation.operator(moved)
-        noise = observation.noise.gaussian(noise_key, jax.lax.stop_gradient(clean))
+        noise = observation.noise.gaussian(noise_key, clean)
         equivariance = mse(net(observation.with_y(clean + noise)), moved)
         return misfit - observation.noise_variance + 2 * divergence + self.weight * equivariance

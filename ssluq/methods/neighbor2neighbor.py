@@ -34,13 +34,22 @@ class Neighbor2Neighbor(Method):
 
     gamma: float = 2.0
 
-    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+    def _difference(self, net: Net, key: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        """d, and where its target was measured."""
         if not isinstance(observation.operator, Pixels):
             raise InputError("neighbor2neighbor only denoises: it needs the identity operator")
         source, target = neighbours(key, observation.y)
         in_source, in_target = neighbours(key, observation.operator.support)
         mask = True if observation.operator.complete else in_source
         half = Observation(source, Pixels(shape=source.shape, mask=mask), observation.noise)
-        difference = net(half) - target
+        return net(half) - target, in_target
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        d, measured = self._difference(net, key, observation)
         gap = jnp.subtract(*neighbours(key, jax.lax.stop_gradient(net(observation))))
-        return mse(difference, 0.0, in_target) + self.gamma * mse(difference, gap, in_target)
+        return mse(d, 0.0, measured) + self.gamma * mse(d, gap, measured)
+
+    def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        # The second term is zero for the identity, so it would favour an untrained network.
+        d, measured = self._difference(net, key, observation)
+        return mse(d, 0.0, measured)

@@ -21,18 +21,18 @@ class Noise2Self(Method):
     Attributes:
       parts: The size of the partition.
       invariant: Keep the masking at inference, so that no predicted measurement depends on its
-        own value. Denoising always does, since its visible outputs are never trained.
+        own value. By default only denoising does, as its visible outputs are never trained.
     """
 
     parts: int = 5
-    invariant: bool = False
+    invariant: bool | None = None
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         index = (jax.random.uniform(key) * self.parts).astype(int)
         return hidden_loss(net, observation, observation.operator.part(index, self.parts))
 
     def is_plain(self, operator: Operator) -> bool:
-        return not (self.invariant or operator.complete)
+        return not (operator.complete if self.invariant is None else self.invariant)
 
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         if self.is_plain(observation.operator):

@@ -17,10 +17,11 @@ def stein_terms(
     """f(y), the misfit ‖y − h‖²/m, and tr(JΣ)/m from one probe of random signs."""
     y, operator, noise = observation.y, observation.operator, observation.noise
     signs = jax.random.rademacher(key, y.shape, y.dtype)
-    probe = jnp.where(operator.mask, noise.std(y) * noise.colour(signs), 0)
+    probe = jnp.where(operator.mask, noise.colour(signs), 0)
     x, change = jax.jvp(lambda y: net(observation.with_y(y)), (y,), (probe,))
-    divergence = masked_mean(probe * operator(change), operator.mask)
-    return x, mse(operator(x), y, operator.mask), divergence
+    h = operator(x)
+    weight = jnp.maximum(noise.stein_weight(y, jax.lax.stop_gradient(h)), 0)
+    return x, mse(h, y, operator.mask), masked_mean(weight * probe * operator(change), operator.mask)
 
 
 @dataclasses.dataclass(frozen=True)

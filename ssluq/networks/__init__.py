@@ -1,6 +1,6 @@
 """Flax linen networks. Any module that maps an `Observation` to an image works in their place."""
 
 from ssluq.networks.layers import ResNet, UNet
-from ssluq.networks.reconstructors import Denoiser, Net, Unrolled
+from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
 
-__all__ = ["Denoiser", "Net", "ResNet", "UNet", "Unrolled"]
+__all__ = ["Denoiser", "FilterBank", "Net", "ResNet", "UNet", "Unrolled"]

@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax import struct
 
 from ssluq.linalg import divide
-from ssluq.networks.layers import ResNet, UNet
+from ssluq.networks.layers import ResNet, UNet, unfold
 from ssluq.observation import Observation
 
 
@@ -33,6 +34,40 @@ class Denoiser(nn.Module):
         # The sign of the second input marks the pixels that were filled in.
         features = jnp.concatenate([y, jnp.where(measured, 4 * variance, -1)], -1)
         return (y + self.body(features, y.shape[-1]) / 4).reshape(operator.shape)
+
+
+class FilterBank(nn.Module):
+    """A denoiser for a few photons a pixel: it blends Gaussian filters of the measured pixels.
+
+    It starts as a good linear filter, which matters when the targets are this noisy. It hardly
+    tells a hidden pixel from a measured one, so it can be trained by hiding pixels and then be
+    given them all.
+    """
+
+    body: nn.Module = UNet((16, 24), patch=1)
+    widths: tuple[float, ...] = (0.9, 1.5, 2.6, 4.5, 8.0)
+
+    @nn.compact
+    def __call__(self, observation: Observation) -> jax.Array:
+        operator, widths = observation.operator, np.array(self.widths, np.float32)
+        height, width = operator.shape[:2]
+        # Wide filters are quickest as matrix products.
+        distances = (jnp.subtract(*jnp.indices((size, size)))[..., None] / widths for size in (height, width))
+        down, across = (jnp.exp(-(each**2) / 2) * (abs(each) < 4) for each in distances)
+
+        def filtered(values: jax.Array) -> jax.Array:
+            rows = jnp.einsum("iak,abc->kibc", down, _with_channels(operator.adjoint(values)))
+            return jnp.einsum("kibc,jbk->ijck", rows, across)
+
+        bank = divide(filtered(observation.y), filtered(jnp.ones_like(observation.y)))
+        bands, level = bank[..., :-1] - bank[..., 1:], bank[..., len(widths) // 2]
+        variance = _with_channels(observation.noise.variance(level.reshape(operator.shape)))
+        # Scaling each band by its width gives them all about the same noise.
+        features = jnp.concatenate([level[..., None], 4 * variance[..., None], 4 * widths[:-1] * bands], -1)
+        cells = nn.avg_pool(features.reshape(height, width, -1), (2, 2), (2, 2), "SAME")
+        output = unfold(self.body(cells, 4 * bank[0, 0].size), 2)[:height, :width].reshape(bank.shape)
+        gains = np.clip(widths[:-1] - 0.9, 0, 1) + output[..., :-1]
+        return (bank[..., -1] + (gains * bands).sum(-1) + output[..., -1] / 8).reshape(operator.shape)
 
 
 class Unrolled(nn.Module):

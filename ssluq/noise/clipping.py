@@ -31,9 +31,15 @@ class Clipped(Noise):
             ends.append((jnp.clip(sign * (y - end) / sigma, -50, 50), sigma))
         return ends
 
-    def variance(self, y: jax.Array) -> jax.Array:
+    def _unclipped_share(self, y: jax.Array) -> jax.Array:
         low, high = (jnp.clip(inside / _RAMP, 0, 1) for inside, _ in self._ends(y))
-        return self.base.variance(y) * low * high
+        return low * high
+
+    def variance(self, y: jax.Array) -> jax.Array:
+        return self.base.variance(y) * self._unclipped_share(y)
+
+    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        return self.base.stein_weight(y, mean) * self._unclipped_share(y)
 
     def colour(self, white: jax.Array) -> jax.Array:
         return self.base.colour(white)

@@ -15,6 +15,7 @@ from ssluq.noise.models import Correlated, Gaussian, Noise, PoissonGaussian
 from ssluq.noise.variance import MIN_BLOCKS, Line, fit_line
 
 _LIGHT_CLIPPING = 0.01
+_GAUSSIAN_COUNT = 25
 _MIN_NOISE_SHARE = 0.1
 _CLEAR_NOISE_SHARE = 0.7
 # In standard errors from the pooled fit: of the median file, and of one that is fitted alone.
@@ -144,15 +145,15 @@ def _result(
 ) -> NoiseFit:
     noise: Noise
     if sigma is None:
-        noise, words = _model(file, lines, found)
+        noise, words, as_recorded = _model(file, lines, found)
         pooled = f" from {files} files together" if files > 1 else ""
         words += f", its variance estimated{pooled} to within {noise.uncertainty:.1%}"
     else:
         noise = Gaussian(np.full(len(lines), sigma, np.float32))
-        words = f"Gaussian noise with the given sigma of {sigma:.3g}"
+        words, as_recorded = f"Gaussian noise with the given sigma of {sigma:.3g}", False
     if found.kernel is not None:
         noise = Correlated(noise, jnp.asarray(found.kernel), uncertainty=noise.uncertainty)
-    if file.clipped_fraction >= _LIGHT_CLIPPING:
+    if file.clipped_fraction and not as_recorded:
         low, high = (np.float32(far if end is None else end) for end, far in zip(file.clip_range, (-FAR, FAR), strict=True))
         noise = Clipped(noise, low, high, uncertainty=noise.uncertainty)
     words += f"; {found.words}"
@@ -169,8 +170,8 @@ def _result(
     return NoiseFit(noise, words + ".", levels, variances, found.autocorrelation, *clipping)
 
 
-def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
-    """The independent noise that has the fitted variances, and its name."""
+def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str, bool]:
+    """The independent noise with the fitted variances, its name, and whether it includes clipping."""
     fitted = [line for line in lines if line and _is_noise(line)]
     if not fitted:
         raise InputError(
@@ -192,22 +193,24 @@ def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str]:
             for blocks, line in zip(file.channels, lines, strict=True)
         ]
     )
-    if file.clipped_fraction < _LIGHT_CLIPPING:
-        # SURE needs the variance of the noise as recorded, which has lost its tails.
+    # `Clipped` assumes Gaussian tails, which a few photons do not have. If little is clipped,
+    # such noise is better described as it was recorded, less the variance of its lost tails.
+    is_skewed = any(line.variances.max() < _GAUSSIAN_COUNT * line.gain**2 for line in fitted)
+    as_recorded = is_skewed and file.clipped_fraction < _LIGHT_CLIPPING
+    if as_recorded:
         gain, intercept = gain * retained, intercept * retained
     else:
-        # The model is of the noise before clipping. `Clipped` gets the lost share to a tenth.
         uncertainty = np.hypot(uncertainty, (1 - retained.mean()) / 10)
 
     sigma = np.sqrt(np.maximum(intercept, 0)).astype(np.float32)
     if not gain.any():
         noise = Gaussian(sigma, uncertainty=float(uncertainty))
-        return noise, f"Gaussian noise with sigma {_listed(sigma)}"
+        return noise, f"Gaussian noise with sigma {_listed(sigma)}", as_recorded
     offset = np.maximum(-intercept, 0) / np.where(gain, gain, 1)
     words = f"Poisson-Gaussian noise with gain {_listed(gain)} and "
     words += f"offset {_listed(offset)}" if offset.all() else f"sigma {_listed(sigma)}"
     parameters = gain.astype(np.float32), sigma, offset.astype(np.float32)
-    return PoissonGaussian(*parameters, uncertainty=float(uncertainty)), words
+    return PoissonGaussian(*parameters, uncertainty=float(uncertainty)), words, as_recorded
 
 
 def _is_noise(line: Line) -> bool:

@@ -20,6 +20,10 @@ class Noise(struct.PyTreeNode):
         """Per-entry variance at the noiseless value `y`; unbiased when `y` is noisy."""
         raise NotImplementedError
 
+    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        """τ with Cov(y, g(y)) ≈ E[τ g′(y)] even for a curved g, given an estimate of the mean."""
+        return self.variance(y)
+
     def colour(self, white: jax.Array) -> jax.Array:
         """Applies a square root L of the correlation, C = L Lᵀ."""
         return white
@@ -79,6 +83,11 @@ class PoissonGaussian(Noise):
     def variance(self, y: jax.Array) -> jax.Array:
         return self.gain * (y - self.offset) + jnp.square(self.sigma)
 
+    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        # Matching the skew of photon counts takes half the slope. With all of it, a network
+        # learns to bend its response to each pixel so as to lower SURE and not the error.
+        return self.variance((y + mean) / 2)
+
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         moved = (self.offset - offset) / scale
         return self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
@@ -112,6 +121,9 @@ class Correlated(Noise):
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.base.variance(y)
+
+    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        return self.base.stein_weight(y, mean)
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         return self.replace(base=self.base.in_units(scale, offset))

@@ -79,7 +79,7 @@ def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> 
     batch_size = 8 if isinstance(method, methods.EI) else 16
     if len(shape) == 1:
         return training.Trainer(method, networks.Unrolled(), config.learning_rate or 2e-2, batch_size)
-    network = networks.Unrolled(networks.UNet((24,)), trust=0.02)
+    network = networks.Unrolled(networks.UNet((16,)), memory=2, trust=0.02)
     return training.Trainer(method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True)
 
 

@@ -1,0 +1,83 @@
+"""Denoising with no clean images: natural images, real microscopy and correlated noise.
+
+    python -m experiments.denoising --data_dir=DIR --workdir=runs/denoising
+
+Each case trains for 5 minutes, except `bsd68_long`, which trains for 30 and runs only if named.
+docs/results.md has the expected figures.
+"""
+
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from scipy import ndimage
+
+from experiments import common, scoring
+from ssluq import noise, operators, reconstruction
+
+SIGMA = 25.0
+
+
+def _noisy(key: int, images: Mapping[str, np.ndarray], model: noise.Noise) -> dict[str, np.ndarray]:
+    """One fixed draw of noise on each image."""
+    sample, keys = jax.jit(model.sample), jax.random.split(jax.random.key(key), len(images))
+    return {name: np.asarray(sample(k, image)) for k, (name, image) in zip(keys, images.items(), strict=True)}
+
+
+def _scores(setting: common.Setting, results: list, noisy: list, truths: list, floors: list | None = None) -> common.Scores:
+    """PSNR against 255, with `floors`, the reference's own noise variances, taken off each MSE."""
+
+    def psnr(images: list) -> np.ndarray:
+        mses = [np.mean((image - truth) ** 2) for image, truth in zip(images, truths, strict=True)]
+        return 10 * np.log10(255**2 / (np.array(mses) - (floors or 0)))
+
+    true = psnr([result.image for result in results])
+    gaps = 10 * np.log10([255**2 / result.mse for result in results]) - true
+    stderrs = np.array([10 / np.log(10) * result.mse_stderr / result.mse for result in results])
+    # The filter is given the truth, to choose its width for each image.
+    filtered = [psnr([ndimage.gaussian_filter(y, (width, width, 0)) for y in noisy]) for width in np.geomspace(0.4, 5, 30)]
+    scoring.draw(setting.workdir / "example.png", truths[0], noisy[0], results[0])
+    return {
+        "sure": {
+            "psnr": true.mean(),
+            "psnr_std": true.std(),
+            "psnr_estimate_error": np.median(np.abs(gaps)),
+            "psnr_estimate_bias": np.median(gaps),
+            "within_two_stderr": np.mean(np.abs(gaps) <= 2 * stderrs),
+        },
+        "calibrated": scoring.coverage(results, truths, floors),
+        "gaussian_filter": {"psnr": np.max(filtered, axis=0).mean()},
+        "noisy": {"psnr": psnr(noisy).mean()},
+    }
+
+
+def bsd68(setting: common.Setting, minutes: float = 5) -> common.Scores:
+    """Trained on noisy Train400 and tested on BSD68. The noise level is estimated, not given."""
+    clean = setting.images("bsd68")
+    training = _noisy(setting.seed, setting.images("train400"), noise.Gaussian(SIGMA))
+    noisy = _noisy(setting.seed + 1, clean, noise.Gaussian(SIGMA))
+    model = setting.model(reconstruction.image_scans(training), minutes)
+    results = scoring.reconstruct_all(model, reconstruction.image_scans(noisy))
+    return _scores(setting, results, list(noisy.values()), list(clean.values()))
+
+
+def microscopy(setting: common.Setting) -> common.Scores:
+    """Real captures, reconstructed by the networks that train on them."""
+    noisy, truths, floors = scoring.microscopy_pairs(setting)
+    scans = reconstruction.image_scans(noisy)
+    results = scoring.reconstruct_all(setting.model(scans, 5), scans)
+    return _scores(setting, results, list(noisy.values()), truths, floors)
+
+
+def correlated(setting: common.Setting) -> common.Scores:
+    """The microscopy references with simulated noise, blurred by a Gaussian of 0.7 pixels."""
+    clean = setting.images("microscopy/reference")
+    noisy = _noisy(setting.seed, clean, noise.Correlated(noise.Gaussian(15.0), operators.gaussian_kernel(0.7)))
+    scans = reconstruction.image_scans(noisy)
+    results = scoring.reconstruct_all(setting.model(scans, 5), scans)
+    return _scores(setting, results, list(noisy.values()), list(clean.values()))
+
+
+if __name__ == "__main__":
+    cases = {"bsd68": bsd68, "microscopy": microscopy, "correlated": correlated}
+    common.main(cases | {"bsd68_long": lambda setting: bsd68(setting, 30)}, list(cases))
