@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from ssluq.groups import SHIFTS_AND_FLIPS, Flips, Group, Rotations, Shifts, Tilts
+
+GROUPS = {
+    "trivial": Group(),
+    "shifts": Shifts(),
+    "short shifts": Shifts(0.4),
+    "flips": Flips(),
+    "rotations": Rotations(),
+    "product": Shifts() * Rotations() * Flips(),
+}
+
+
+def keys(count):
+    return jax.random.split(jax.random.key(0), count)
+
+
+def orbit(group, x, count):
+    return np.asarray(jax.jit(lambda x: jax.vmap(group.apply, (0, None))(keys(count), x))(x))
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 5), (4, 4, 2)])
+def test_every_element_is_orthogonal_and_inverted_by_its_transpose(shape):
+    size = np.prod(shape)
+    basis = np.eye(size, dtype=np.float32).reshape(size, *shape)
+    groups = GROUPS | ({"tilts": Tilts()} if len(shape) > 1 else {})
+
+    def matrices(key):
+        dense = lambda action: jax.vmap(action, (None, 0))(key, basis).reshape(size, size)
+        return {name: (dense(group.apply), dense(group.invert)) for name, group in groups.items()}
+
+    for name, (forward, back) in jax.device_get(jax.jit(jax.vmap(matrices))(keys(8))).items():
+        assert_allclose(forward @ back, np.tile(np.eye(size), (8, 1, 1)), atol=1e-5, err_msg=name)
+        assert_allclose(back, forward.swapaxes(1, 2), atol=1e-5, err_msg=name)
+        assert (name == "trivial") == np.allclose(forward, np.eye(size)), name
+        if len(shape) == 3:
+            assert_allclose(forward[:, 0::2, 1::2], 0, atol=1e-6, err_msg=f"{name} mixes channels")
+
+
+@pytest.mark.parametrize(
+    ("group", "size", "shifts"),
+    [
+        (Shifts(), 6, range(6)),
+        (Shifts(), 5, range(5)),
+        (Shifts().narrowed(0.25), 16, [0, 1, 2, 14, 15]),
+        (Shifts().narrowed(0.0), 16, [0, 1, 15]),
+    ],
+)
+def test_shifts_are_uniform_over_their_range(group, size, shifts):
+    moved = orbit(group, np.arange(size, dtype=np.float32), 3000)
+    assert np.all((moved - moved[:, :1]) % size == np.arange(size))
+    found, counts = np.unique(moved[:, 0], return_counts=True)
+    assert list(found) == list(shifts)
+    assert_allclose(counts / 3000, 1 / len(found), atol=0.035)  # Four standard errors.
+
+
+def test_flips_and_rotations_give_exactly_numpys_images():
+    x = np.arange(9, dtype=np.float32).reshape(3, 3)
+    distinct = lambda images: {tuple(image.ravel()) for image in images}
+    assert distinct(orbit(Flips(), x, 40)) == distinct([x, x[::-1], x[:, ::-1], x[::-1, ::-1]])
+    assert distinct(orbit(Rotations(), x, 40)) == distinct(np.rot90(x, k) for k in range(4))
+
+
+def test_tilts_rotate_rigidly_about_the_centre_within_their_range():
+    down, across = np.indices((33, 40))
+    z = (across - 19.5) + 1j * (down - 16)
+    blobs = lambda turn: np.stack([np.exp(-(abs(z - turn * c) ** 2) / 8) for c in (7, 5j)], -1)
+    images = orbit(Tilts(60.0).narrowed(0.5), blobs(1), 40)
+    angles = np.angle((images[..., 0] * z).sum((1, 2)))
+    assert 25 < np.degrees(abs(angles)).max() <= 30.01
+    assert angles.min() < 0 < angles.max()
+    assert_allclose(images, [blobs(np.exp(1j * angle)) for angle in angles], atol=2e-3)
+
+
+def test_a_product_knows_whether_it_holds_shifts():
+    assert SHIFTS_AND_FLIPS.shifts and (Flips() * Shifts()).shifts
+    assert not (Flips() * Rotations() * Tilts()).shifts

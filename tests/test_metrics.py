@@ -1,0 +1,36 @@
+import jax
+import numpy as np
+import pytest
+
+from ssluq import metrics
+
+ESTIMATE, TRUTH = np.array([1.0, 2.0, 6.0]), np.array([1.0, 4.0, 2.0])
+
+
+def test_scores_match_numbers_worked_by_hand():
+    assert jax.jit(metrics.mse)(ESTIMATE, TRUTH) == pytest.approx(20 / 3)
+    assert jax.jit(metrics.nrmse)(ESTIMATE, TRUTH) == pytest.approx(np.sqrt(20 / 21))
+    assert jax.jit(metrics.psnr)(0.01) == pytest.approx(20)
+    assert jax.jit(metrics.psnr)(25.5**2, 255) == pytest.approx(20, 1e-5)
+
+
+def test_coverage_includes_both_ends_and_follows_the_mask():
+    coverage = jax.jit(metrics.coverage)
+    assert coverage(ESTIMATE, ESTIMATE + 2, TRUTH) == pytest.approx(2 / 3)
+    assert coverage(ESTIMATE, ESTIMATE + 2, TRUTH, np.array([False, True, True])) == 0.5
+
+
+def test_masked_mean_counts_a_broadcast_mask_once_for_each_entry():
+    values, masked_mean = np.arange(6.0).reshape(3, 2), jax.jit(metrics.masked_mean)
+    assert masked_mean(values, np.array([[True], [False], [True]])) == 2.5
+    assert masked_mean(values, np.zeros((3, 1), bool)) == 0
+
+
+def test_nans_outside_the_mask_reach_neither_the_mse_nor_its_gradient():
+    truth, mask = np.array([1.0, 4.0, np.nan]), np.array([True, True, False])
+    value, gradient = jax.jit(jax.value_and_grad(metrics.mse))(ESTIMATE, truth, mask)
+    assert value == 2 and gradient.tolist() == [0, -2, 0]
+
+
+def test_mse_of_8_bit_images_does_not_wrap_around():
+    assert jax.jit(metrics.mse)(np.uint8([10, 200]), np.uint8([30, 100])) == 5200
