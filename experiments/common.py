@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from absl import app, flags
+from absl import app, flags, logging
 
 from ssluq.errors import InputError, check_name
 from ssluq.io import arrays, records
@@ -42,7 +42,9 @@ class Setting:
         return TrainedModel.load(folder)
 
 
-def main(cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | None = None) -> None:
+def main(
+    cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | None = None
+) -> None:
     """Runs the chosen cases that the workdir lacks, and writes results.csv for all that it has."""
     data_dir = flags.DEFINE_string("data_dir", ".", "The folder of the data sets.")
     workdir = flags.DEFINE_string("workdir", None, "The folder for the results.", required=True)
@@ -51,14 +53,19 @@ def main(cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | 
     seed = flags.DEFINE_integer("seed", 42, "Seeds the simulation and the training.")
 
     def run(_: list[str]) -> None:
+        logging.set_verbosity(logging.WARNING)  # orbax narrates every checkpoint.
         folder = Path(str(workdir.value))
         try:
             for name in chosen.value:
                 check_name("case", name, cases)
-            with records.claim(folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value}):
+            with records.claim(
+                folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value}
+            ):
                 for name in chosen.value:
                     if not (folder / name / "scores.json").exists():
-                        scores = cases[name](Setting(Path(data_dir.value), folder / name, quick.value, seed.value))
+                        scores = cases[name](
+                            Setting(Path(data_dir.value), folder / name, quick.value, seed.value)
+                        )
                         records.write_record(folder / name / "scores.json", scores)
                 table = _table(folder, cases)
                 records.write_table(folder / "results.csv", table)

@@ -21,10 +21,15 @@ SIGMA = 25.0
 def _noisy(key: int, images: Mapping[str, np.ndarray], model: noise.Noise) -> dict[str, np.ndarray]:
     """One fixed draw of noise on each image."""
     sample, keys = jax.jit(model.sample), jax.random.split(jax.random.key(key), len(images))
-    return {name: np.asarray(sample(k, image)) for k, (name, image) in zip(keys, images.items(), strict=True)}
+    return {
+        name: np.asarray(sample(k, image))
+        for k, (name, image) in zip(keys, images.items(), strict=True)
+    }
 
 
-def _scores(setting: common.Setting, results: list, noisy: list, truths: list, floors: list | None = None) -> common.Scores:
+def _scores(
+    setting: common.Setting, results: list, noisy: list, truths: list, floors: list | None = None
+) -> common.Scores:
     """PSNR against 255, with `floors`, the reference's own noise variances, taken off each MSE."""
 
     def psnr(images: list) -> np.ndarray:
@@ -35,7 +40,10 @@ def _scores(setting: common.Setting, results: list, noisy: list, truths: list, f
     gaps = 10 * np.log10([255**2 / result.mse for result in results]) - true
     stderrs = np.array([10 / np.log(10) * result.mse_stderr / result.mse for result in results])
     # The filter is given the truth, to choose its width for each image.
-    filtered = [psnr([ndimage.gaussian_filter(y, (width, width, 0)) for y in noisy]) for width in np.geomspace(0.4, 5, 30)]
+    filtered = [
+        psnr([ndimage.gaussian_filter(y, (width, width, 0)) for y in noisy])
+        for width in np.geomspace(0.4, 5, 30)
+    ]
     scoring.draw(setting.workdir / "example.png", truths[0], noisy[0], results[0])
     return {
         "sure": {
@@ -72,7 +80,9 @@ def microscopy(setting: common.Setting) -> common.Scores:
 def correlated(setting: common.Setting) -> common.Scores:
     """The microscopy references with simulated noise, blurred by a Gaussian of 0.7 pixels."""
     clean = setting.images("microscopy/reference")
-    noisy = _noisy(setting.seed, clean, noise.Correlated(noise.Gaussian(15.0), operators.gaussian_kernel(0.7)))
+    noisy = _noisy(
+        setting.seed, clean, noise.Correlated(noise.Gaussian(15.0), operators.gaussian_kernel(0.7))
+    )
     scans = reconstruction.image_scans(noisy)
     results = scoring.reconstruct_all(setting.model(scans, 5), scans)
     return _scores(setting, results, list(noisy.values()), list(clean.values()))

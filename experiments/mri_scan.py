@@ -18,9 +18,15 @@ MINUTES = 4
 
 def undersampled(setting: common.Setting) -> tuple[np.ndarray, np.ndarray]:
     """The full k-space (H, W, coils), and a mask (H, W) of central and random lines."""
-    full = arrays.read_images(setting.data_dir / "mri/espirit_brain_full.cfl", kind="kspace").images[0]
+    full = arrays.read_images(
+        setting.data_dir / "mri/espirit_brain_full.cfl", kind="kspace"
+    ).images[0]
     lines = np.abs(np.arange(full.shape[1]) - (full.shape[1] - 1) / 2) < CENTRAL_LINES / 2
-    lines[np.random.default_rng(setting.seed).choice(np.flatnonzero(~lines), RANDOM_LINES, replace=False)] = True
+    lines[
+        np.random.default_rng(setting.seed).choice(
+            np.flatnonzero(~lines), RANDOM_LINES, replace=False
+        )
+    ] = True
     return full, np.broadcast_to(lines, full.shape[:2])
 
 
@@ -43,11 +49,19 @@ def brain_4x(setting: common.Setting) -> common.Scores:
 
     def errors(image: np.ndarray) -> dict[str, float]:
         magnitudes = np.linalg.norm([image, truth], axis=-1)
-        return {"nrmse": float(metrics.nrmse(*magnitudes)), "complex_nrmse": float(metrics.nrmse(image, truth))}
+        return {
+            "nrmse": float(metrics.nrmse(*magnitudes)),
+            "complex_nrmse": float(metrics.nrmse(image, truth)),
+        }
 
     def wavelet(weight: float) -> dict[str, float]:
         first = [np.moveaxis(array, -1, 0) for array in (kspace, maps)]
-        image = sigpy.mri.app.L1WaveletRecon(*first, weight * np.abs(truth).max(), max_iter=5 if setting.quick else 100, show_pbar=False).run()
+        image = sigpy.mri.app.L1WaveletRecon(
+            *first,
+            weight * np.abs(truth).max(),
+            max_iter=5 if setting.quick else 100,
+            show_pbar=False,
+        ).run()
         return errors(np.asarray(operators.to_real(image)))
 
     # The baseline is given the truth, to choose its weight for each measure.

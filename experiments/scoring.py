@@ -16,13 +16,21 @@ LEVEL = 0.9
 
 def reconstruct_all(model: TrainedModel, scans: Sequence[Scan]) -> list[Result]:
     calibration = reconstruction.calibrate(model, scans)
-    return [reconstruction.reconstruct(model, calibration, scan, frame, level=LEVEL) for scan in scans for frame in range(len(scan.ys))]
+    return [
+        reconstruction.reconstruct(model, calibration, scan, frame, level=LEVEL)
+        for scan in scans
+        for frame in range(len(scan.ys))
+    ]
 
 
-def microscopy_pairs(setting: common.Setting) -> tuple[dict[str, np.ndarray], list[np.ndarray], list[float]]:
+def microscopy_pairs(
+    setting: common.Setting,
+) -> tuple[dict[str, np.ndarray], list[np.ndarray], list[float]]:
     """The captures, their references on the same scale, and each reference's noise variance."""
     noisy, truths, floors = setting.images("microscopy/noisy"), [], []
-    for y, reference in zip(noisy.values(), setting.images("microscopy/reference").values(), strict=True):
+    for y, reference in zip(
+        noisy.values(), setting.images("microscopy/reference").values(), strict=True
+    ):
         # Each image was contrast-stretched on its own, and a reference averages 400 frames.
         truths.append(np.polyval(np.polyfit(reference.ravel(), y.ravel(), 1), reference))
         floors.append(np.var(y - truths[-1]) / 400)
@@ -37,14 +45,20 @@ def edges(truth: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 
 def interval_scores(
-    estimates: Sequence, margins: Sequence, truths: Sequence, floors: Sequence | None = None, counted: np.ndarray | bool = True
+    estimates: Sequence,
+    margins: Sequence,
+    truths: Sequence,
+    floors: Sequence | None = None,
+    counted: np.ndarray | bool = True,
 ) -> dict[str, float]:
     """Coverage over the counted pixels, over edges and over flat regions, and the mean width.
 
     A reference's own noise, of variance `floors`, is added to the margins that must cover it.
     """
     parts = []
-    for estimate, margin, truth, floor in zip(estimates, margins, truths, floors or [0] * len(truths), strict=True):
+    for estimate, margin, truth, floor in zip(
+        estimates, margins, truths, floors or [0] * len(truths), strict=True
+    ):
         where = np.broadcast_to(counted, truth.shape)
         covered = (estimate - truth) ** 2 <= margin**2 + special.ndtri((1 + LEVEL) / 2) ** 2 * floor
         parts.append((covered[where], edges(truth, where)[where], 2 * margin[where]))
@@ -57,10 +71,20 @@ def interval_scores(
     }
 
 
-def coverage(results: Sequence[Result], truths: Sequence, floors: Sequence | None = None, counted: np.ndarray | bool = True) -> dict[str, float]:
+def coverage(
+    results: Sequence[Result],
+    truths: Sequence,
+    floors: Sequence | None = None,
+    counted: np.ndarray | bool = True,
+) -> dict[str, float]:
     """The scores of the calibrated intervals, and of each image's MSE estimate and bound."""
-    centres, margins = [(r.upper + r.lower) / 2 for r in results], [(r.upper - r.lower) / 2 for r in results]
-    mses = np.array([np.mean((r.image - truth) ** 2) for r, truth in zip(results, truths, strict=True)])
+    centres, margins = (
+        [(r.upper + r.lower) / 2 for r in results],
+        [(r.upper - r.lower) / 2 for r in results],
+    )
+    mses = np.array(
+        [np.mean((r.image - truth) ** 2) for r, truth in zip(results, truths, strict=True)]
+    )
     mses -= np.array([np.mean(floor) for floor in floors or [0]])
     return interval_scores(centres, margins, truths, floors, counted) | {
         "ball_coverage_90": np.mean(mses <= [result.mse_bound for result in results]),
@@ -76,6 +100,11 @@ def draw(path: Path, truth: np.ndarray, measured: np.ndarray, result: Result) ->
     for each, (title, image) in zip(axes, images.items(), strict=False):
         image = np.linalg.norm(image, axis=-1) if image.shape[-1] == 2 else image
         picture(each, image, title, vmin=0, vmax=np.quantile(np.linalg.norm(truth, axis=-1), 0.999))
-    for each, title, image in zip(axes[3:], ("|true error|", "estimated error"), (abs(result.image - truth), result.error), strict=True):
+    for each, title, image in zip(
+        axes[3:],
+        ("|true error|", "estimated error"),
+        (abs(result.image - truth), result.error),
+        strict=True,
+    ):
         picture(each, image, title, cmap="magma", vmin=0, vmax=top)
     embed(figure, path)

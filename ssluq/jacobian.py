@@ -53,9 +53,7 @@ class Diagonal(NamedTuple):
     variance: jax.Array
 
 
-def probe(
-    key: jax.Array, form: Callable[[jax.Array], Any], like: jax.Array, probes: Probes
-) -> Any:
+def probe(key: jax.Array, form: Callable[[jax.Array], Any], like: jax.Array, probes: Probes) -> Any:
     """Sums `form(v)` over each draw's probes v, and stacks the draws on a leading axis.
 
     With `form(v) = v * (M @ v)`, each draw is an unbiased estimate of the diagonal of M.
@@ -106,7 +104,7 @@ def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -
     _, jvp = jax.linearize(function, x)
     sizes = np.array(x.shape[:2])
     furthest = 0
-    for pixel in np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes)):
+    for pixel in [0 * sizes, sizes - 1, *np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes))]:
         reached = np.argwhere(jvp(jnp.zeros_like(x).at[tuple(pixel)].set(1.0)))[:, : len(sizes)]
         furthest = max(furthest, int(np.abs(reached - pixel).max(initial=0)))
     return furthest

@@ -55,7 +55,10 @@ def conjugate_gradient(
         x, _, _, error, _ = jax.lax.while_loop(unfinished, step, (0 * b, b, b, initial, 0))
         return scale * x, jnp.sqrt(divide(error, initial))
 
-    return Solution(*jax.lax.custom_linear_solve(matvec, b, solve, symmetric=True, has_aux=True))
+    def transposed(matvec: LinearMap, c: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return solve(matvec, solve(matvec, matvec(c))[0])
+
+    return Solution(*jax.lax.custom_linear_solve(matvec, b, solve, transposed, symmetric=True, has_aux=True))
 
 
 def inverse(matrix: jax.Array) -> jax.Array:

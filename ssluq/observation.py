@@ -24,7 +24,9 @@ class Observation(struct.PyTreeNode):
     noise: Noise
 
     @classmethod
-    def simulate(cls, key: jax.Array, x: jax.Array, operator: Operator, noise: Noise) -> "Observation":
+    def simulate(
+        cls, key: jax.Array, x: jax.Array, operator: Operator, noise: Noise
+    ) -> "Observation":
         """One noisy measurement of `x`."""
         return cls(jnp.where(operator.mask, noise.sample(key, operator(x)), 0), operator, noise)
 
@@ -73,7 +75,11 @@ class Batch(struct.PyTreeNode):
 
         batch = cls(jax.tree.map(join, *observations))
         ys = batch.stacked.y
-        return batch if len(ys) == len(observations) else batch.with_ys(ys.repeat(len(observations), 0))
+        return (
+            batch
+            if len(ys) == len(observations)
+            else batch.with_ys(ys.repeat(len(observations), 0))
+        )
 
     @classmethod
     def simulate(
@@ -92,7 +98,9 @@ class Batch(struct.PyTreeNode):
     def __getitem__(self, index: ArrayLike) -> Observation:
         if isinstance(index, int) and not -len(self) <= index < len(self):
             raise IndexError(f"observation {index} of a batch of {len(self)}")
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[0 if len(leaf) == 1 else index], self.stacked)
+        return jax.tree.map(
+            lambda leaf: jnp.asarray(leaf)[0 if len(leaf) == 1 else index], self.stacked
+        )
 
     def with_ys(self, ys: jax.Array) -> "Batch":
         """The same experiments with other measured values."""

@@ -14,18 +14,34 @@ def define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     for define, name, description in (
         (flags.DEFINE_string, "workdir", "Folder for the results. A killed run resumes from it."),
-        (flags.DEFINE_list, "methods", "Default: noise2self,ei,ssdu,noisier2noise. Also: sure, unsure, r2r, neighbor2neighbor, equivariant_splitting, supervised."),
+        (
+            flags.DEFINE_list,
+            "methods",
+            "Default: noise2self,ei,ssdu,noisier2noise. Also: sure, unsure, r2r, neighbor2neighbor, equivariant_splitting, supervised.",
+        ),
         (flags.DEFINE_list, "operators", "Default: gaussian,subsampling,blurring. Also: identity."),
         (flags.DEFINE_list, "sigmas", "Noise levels. Default: 0.01,0.05,0.1,0.2,0.5,1."),
-        (flags.DEFINE_list, "sizes", "Signal lengths. The grid runs at 32, or else at the first; the others run at one operator and noise level. Default: 16,32,64,128."),
+        (
+            flags.DEFINE_list,
+            "sizes",
+            "Signal lengths. The grid runs at 32, or else at the first; the others run at one operator and noise level. Default: 16,32,64,128.",
+        ),
         (flags.DEFINE_integer, "trials", "Repeats with new signals and operators. Default: 5."),
         (flags.DEFINE_integer, "seed", "Default: 42."),
-        (flags.DEFINE_string, "signals", "A file of your own signals or small images, along its first axis. They are scaled to a peak of 1, and sigmas are on that scale."),
+        (
+            flags.DEFINE_string,
+            "signals",
+            "A file of your own signals or small images, along its first axis. They are scaled to a peak of 1, and sigmas are on that scale.",
+        ),
         (flags.DEFINE_string, "key", "Which array of the signals file."),
         (flags.DEFINE_integer, "steps", "Training steps for each network. Default: 200."),
         (flags.DEFINE_float, "learning_rate", "Default: 0.02 for signals, 0.01 for images."),
         (flags.DEFINE_bool, "quick", "Start from a small grid."),
-        (flags.DEFINE_string, "shard", "I/N runs share I (from 0) of N. The last to finish merges."),
+        (
+            flags.DEFINE_string,
+            "shard",
+            "I/N runs share I (from 0) of N. The last to finish merges.",
+        ),
     ):
         define(name, None, description, flag_values=values)  # type: ignore[operator]
     flags.mark_flag_as_required("workdir", values)

@@ -21,7 +21,9 @@ def encode(value: Any) -> Any:
     """A method, group, noise model or linen module as JSON values."""
     if isinstance(value, _STORABLE):
         names = [field.name for field in dataclasses.fields(value)]  # type: ignore[arg-type]
-        fields = {name: encode(getattr(value, name)) for name in names if name not in ("parent", "name")}
+        fields = {
+            name: encode(getattr(value, name)) for name in names if name not in ("parent", "name")
+        }
         return {"type": _name(type(value)), "fields": fields}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return {"array": value.tolist()}
@@ -69,7 +71,9 @@ def load_arrays(path: Path, like: Any) -> Any:
     try:
         loaded = _checkpointer().restore(path.absolute(), target)
     except Exception as error:  # orbax and tensorstore raise many unrelated types.
-        raise InputError(f"{path}: the weights are missing or damaged ({str(error)[:100]})") from error
+        raise InputError(
+            f"{path}: the weights are missing or damaged ({str(error)[:100]})"
+        ) from error
     return jax.tree.unflatten(structure, [loaded[name] for name in target])
 
 

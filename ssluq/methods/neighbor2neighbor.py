@@ -34,7 +34,9 @@ class Neighbor2Neighbor(Method):
 
     gamma: float = 2.0
 
-    def _difference(self, net: Net, key: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+    def _difference(
+        self, net: Net, key: jax.Array, observation: Observation
+    ) -> tuple[jax.Array, jax.Array]:
         """d, and where its target was measured."""
         if not isinstance(observation.operator, Pixels):
             raise InputError("neighbor2neighbor only denoises: it needs the identity operator")

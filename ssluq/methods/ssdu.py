@@ -38,5 +38,8 @@ class SSDU(Method):
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         if self.is_plain(observation.operator):
             return net(observation)
-        splits = jax.vmap(lambda key: observation.operator.split(key, self.share))
-        return blind_average(net, observation, splits(jax.random.split(key, self.splits)))
+        operator = observation.operator
+        splits = jax.vmap(lambda key: operator.split(key, self.share))
+        hidden = splits(jax.random.split(key, self.splits))
+        parts = jax.vmap(lambda index: operator.part(index, self.splits))(jax.numpy.arange(self.splits))
+        return blind_average(net, observation, hidden | (parts & ~hidden.any(0)))

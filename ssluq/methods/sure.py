@@ -21,7 +21,11 @@ def stein_terms(
     x, change = jax.jvp(lambda y: net(observation.with_y(y)), (y,), (probe,))
     h = operator(x)
     weight = jnp.maximum(noise.stein_weight(y, jax.lax.stop_gradient(h)), 0)
-    return x, mse(h, y, operator.mask), masked_mean(weight * probe * operator(change), operator.mask)
+    return (
+        x,
+        mse(h, y, operator.mask),
+        masked_mean(weight * probe * operator(change), operator.mask),
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,7 +25,11 @@ class Denoiser(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         operator = observation.operator
-        per_entry = observation.y, observation.noise.variance(observation.y), jnp.ones_like(observation.y)
+        per_entry = (
+            observation.y,
+            observation.noise.variance(observation.y),
+            jnp.ones_like(observation.y),
+        )
         y, variance, measured = (_with_channels(operator.adjoint(values)) for values in per_entry)
         if not operator.complete:
             window = (3,) * (y.ndim - 1)
@@ -52,7 +56,9 @@ class FilterBank(nn.Module):
         operator, widths = observation.operator, np.array(self.widths, np.float32)
         height, width = operator.shape[:2]
         # Wide filters are quickest as matrix products.
-        distances = (jnp.subtract(*jnp.indices((size, size)))[..., None] / widths for size in (height, width))
+        distances = (
+            jnp.subtract(*jnp.indices((size, size)))[..., None] / widths for size in (height, width)
+        )
         down, across = (jnp.exp(-(each**2) / 2) * (abs(each) < 4) for each in distances)
 
         def filtered(values: jax.Array) -> jax.Array:
@@ -63,11 +69,17 @@ class FilterBank(nn.Module):
         bands, level = bank[..., :-1] - bank[..., 1:], bank[..., len(widths) // 2]
         variance = _with_channels(observation.noise.variance(level.reshape(operator.shape)))
         # Scaling each band by its width gives them all about the same noise.
-        features = jnp.concatenate([level[..., None], 4 * variance[..., None], 4 * widths[:-1] * bands], -1)
+        features = jnp.concatenate(
+            [level[..., None], 4 * variance[..., None], 4 * widths[:-1] * bands], -1
+        )
         cells = nn.avg_pool(features.reshape(height, width, -1), (2, 2), (2, 2), "SAME")
-        output = unfold(self.body(cells, 4 * bank[0, 0].size), 2)[:height, :width].reshape(bank.shape)
+        output = unfold(self.body(cells, 4 * bank[0, 0].size), 2)[:height, :width].reshape(
+            bank.shape
+        )
         gains = np.clip(widths[:-1] - 0.9, 0, 1) + output[..., :-1]
-        return (bank[..., -1] + (gains * bands).sum(-1) + output[..., -1] / 8).reshape(operator.shape)
+        return (bank[..., -1] + (gains * bands).sum(-1) + output[..., -1] / 8).reshape(
+            operator.shape
+        )
 
 
 class Unrolled(nn.Module):
@@ -98,7 +110,9 @@ class Unrolled(nn.Module):
             channels = x.shape[-1]
             output = body(jnp.concatenate(state, -1), channels + self.memory)
             x, memory = x + output[..., :channels], memory + output[..., channels:]
-            change = _with_channels(backproject(observation.y - operator(x.reshape(operator.shape))))
+            change = _with_channels(
+                backproject(observation.y - operator(x.reshape(operator.shape)))
+            )
             return (x + step * change, change, memory), None
 
         stages = nn.scan(

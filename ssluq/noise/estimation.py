@@ -154,7 +154,10 @@ def _result(
     if found.kernel is not None:
         noise = Correlated(noise, jnp.asarray(found.kernel), uncertainty=noise.uncertainty)
     if file.clipped_fraction and not as_recorded:
-        low, high = (np.float32(far if end is None else end) for end, far in zip(file.clip_range, (-FAR, FAR), strict=True))
+        low, high = (
+            np.float32(far if end is None else end)
+            for end, far in zip(file.clip_range, (-FAR, FAR), strict=True)
+        )
         noise = Clipped(noise, low, high, uncertainty=noise.uncertainty)
     words += f"; {found.words}"
     if file.clipped_fraction:

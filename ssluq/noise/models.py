@@ -38,7 +38,8 @@ class Noise(struct.PyTreeNode):
         return 0
 
     def std(self, y: jax.Array) -> jax.Array:
-        return jnp.sqrt(jnp.maximum(self.variance(y), 0.0))
+        variance = self.variance(y)
+        return jnp.where(variance <= 0, 0.0, jnp.sqrt(jnp.where(variance <= 0, 1.0, variance)))
 
     def gaussian(self, key: jax.Array, y: jax.Array) -> jax.Array:
         """A zero-mean Gaussian draw with this noise's covariance at `y`."""
@@ -63,7 +64,7 @@ class Gaussian(Noise):
     sigma: ArrayLike
 
     def variance(self, y: jax.Array) -> jax.Array:
-        return jnp.broadcast_to(jnp.square(self.sigma), y.shape).astype(y.dtype)
+        return jnp.broadcast_to(jnp.square(self.sigma), y.shape).astype(jnp.result_type(y, 1.0))
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         return self.replace(sigma=self.sigma / scale)

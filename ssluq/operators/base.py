@@ -73,6 +73,7 @@ class Operator(struct.PyTreeNode):
 
     def adjoint(self, y: jax.Array) -> jax.Array:
         """Aᵀy."""
+        y = y * 1.0
         return jax.linear_transpose(self, jax.ShapeDtypeStruct(self.shape, y.dtype))(y)[0]
 
     def normal(self, x: jax.Array) -> jax.Array:

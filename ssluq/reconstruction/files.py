@@ -20,7 +20,11 @@ from ssluq.reconstruction.scans import Scan
 def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[ImageFile], list[Scan]]:
     """The input files and their scans. A matrix problem takes `fallback_sigma` if given none."""
     # A mask or kernel that lies in the input folder is no measurement.
-    others = {Path(path).resolve() for path in (config.mask, config.kernel, config.matrix, config.maps) if path}
+    others = {
+        Path(path).resolve()
+        for path in (config.mask, config.kernel, config.matrix, config.maps)
+        if path
+    }
     paths = arrays.list_files(config.input)
     paths = [path for path in paths if path.resolve() not in others] or paths
     if config.operator == "mri":
@@ -53,12 +57,20 @@ def _mask(config: Config) -> np.ndarray | None:
 
 
 def _mri_scan(config: Config, file: ImageFile) -> Scan:
-    maps = None if config.maps is None else arrays.read_images(config.maps, None, config.axes, "kspace").images
+    maps = (
+        None
+        if config.maps is None
+        else arrays.read_images(config.maps, None, config.axes, "kspace").images
+    )
     mask = file.mask if config.mask is None else _mask(config)
-    return preparation.mri_scan(str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma)
+    return preparation.mri_scan(
+        str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma
+    )
 
 
-def _read_vectors(config: Config, paths: list[Path], sigma: float | None) -> tuple[list[ImageFile], list[Scan]]:
+def _read_vectors(
+    config: Config, paths: list[Path], sigma: float | None
+) -> tuple[list[ImageFile], list[Scan]]:
     assert config.matrix is not None
     a = arrays.read_array(config.matrix)
     with blaming(config.matrix):
@@ -78,7 +90,9 @@ def _read_vectors(config: Config, paths: list[Path], sigma: float | None) -> tup
     return files, preparation.operator_scans(vectors, operator, sigma)
 
 
-def fingerprint(config: Config, files: Sequence[ImageFile], scans: Sequence[Scan]) -> dict[str, object]:
+def fingerprint(
+    config: Config, files: Sequence[ImageFile], scans: Sequence[Scan]
+) -> dict[str, object]:
     """The settings, with each file known by its content so that it may move but not change."""
 
     def digest(contents: Sequence[bytes]) -> str:
@@ -86,27 +100,51 @@ def fingerprint(config: Config, files: Sequence[ImageFile], scans: Sequence[Scan
 
     settings = dataclasses.asdict(config)
     del settings["output"]
-    settings["input"] = digest([f"{file.path.name!r}{scan.digest}".encode(errors="replace") for file, scan in zip(files, scans, strict=True)])
+    settings["input"] = digest(
+        [
+            f"{file.path.name!r}{scan.digest}".encode(errors="replace")
+            for file, scan in zip(files, scans, strict=True)
+        ]
+    )
     for name in ("mask", "kernel", "matrix", "maps", "model"):
         if (path := settings[name]) is not None:
-            settings[name] = digest([Path(path, "model.json" if name == "model" else "").read_bytes()])
+            settings[name] = digest(
+                [Path(path, "model.json" if name == "model" else "").read_bytes()]
+            )
     return settings
 
 
 def images_of(result: Result, file: ImageFile) -> dict[str, np.ndarray]:
     """One frame's outputs as (H, W, C), by the suffix of their file names."""
-    maps = {"reconstruction": result.image, "lower": result.lower, "upper": result.upper, "error": result.error}
+    maps = {
+        "reconstruction": result.image,
+        "lower": result.lower,
+        "upper": result.upper,
+        "error": result.error,
+    }
     if file.kind == "kspace":
         # Only the part of an error that lies along the image's own phase changes its magnitude.
         phase = np.arctan2(result.image[..., 1:], result.image[..., :1])
         along = np.concatenate([np.cos(phase), np.sin(phase)], axis=-1)
         size, margin, error = (
             np.linalg.norm(values, axis=-1, keepdims=True)
-            for values in (result.image, along * (result.upper - result.image), along * result.error)
+            for values in (
+                result.image,
+                along * (result.upper - result.image),
+                along * result.error,
+            )
         )
-        return {"reconstruction": size, "lower": np.maximum(size - margin, 0), "upper": size + margin, "error": error, "phase": phase}
+        return {
+            "reconstruction": size,
+            "lower": np.maximum(size - margin, 0),
+            "upper": size + margin,
+            "error": error,
+            "phase": phase,
+        }
     if np.iscomplexobj(file.images):
-        return {name: np.ascontiguousarray(values).view(np.complex64) for name, values in maps.items()}
+        return {
+            name: np.ascontiguousarray(values).view(np.complex64) for name, values in maps.items()
+        }
     return {name: values.reshape((*values.shape, 1, 1)[:3]) for name, values in maps.items()}
 
 

@@ -14,13 +14,14 @@ from ssluq.io import checkpoints
 from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch, Observation
+from ssluq.operators.lines import Lines
 from ssluq.reconstruction import plan as planning
 from ssluq.reconstruction.holdout import Holdout, Sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
 from ssluq.reconstruction.scans import Scan
 from ssluq.training import Trainer, timed
 
-_CROP = 48
+_CROP, _STRIP = 48, 24
 _VALIDATION_ENTRIES = 2**17
 
 
@@ -45,7 +46,9 @@ def fit(
         for runs in timed.train_for(60 * minutes, seed, trainer, tasks, runs):  # noqa: B020
             if checkpoint_folder is not None:
                 checkpoints.save_latest(checkpoint_folder, runs[0].rounds, runs)
-            bar.set_postfix(held_out_loss=np.mean([run.history[run.rounds, 2] for run in runs]), refresh=False)
+            bar.set_postfix(
+                held_out_loss=np.mean([run.history[run.rounds, 2] for run in runs]), refresh=False
+            )
             bar.update()
     return TrainedModel(
         kind=scans[0].kind,
@@ -69,13 +72,17 @@ def check(scans: Sequence[Scan], minutes: float, method: str | None) -> None:
         sampler(scans, holdout, network, _CROP)
 
 
-def sampler(scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int) -> Sampler | None:
+def sampler(
+    scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int
+) -> Sampler | None:
     """Draws from where `network` trains, or returns None if that is nowhere."""
     regions = [(scan, *region) for scan in scans for region in holdout.regions(scan, network)]
     return Sampler(regions, side) if regions else None
 
 
-def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int) -> timed.Task:
+def _task(
+    scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int
+) -> timed.Task:
     own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
     assert own is not None and other is not None
     withheld = functools.cache(holdout.withheld)
@@ -83,23 +90,42 @@ def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer,
     def draw_one(random: np.random.Generator) -> Observation:
         scan, frame, observation = own.draw(random)
         if holdout.by == "entries":
-            return observation.without(withheld(scan, frame))
-        return _turned(observation, random) if scan.kind in ("identity", "inpainting") else observation
+            observation = observation.without(withheld(scan, frame))
+        if isinstance(observation.operator, Lines):
+            top = random.integers(max(len(observation.y) - _STRIP, 0) + 1)
+            rows = slice(top, top + _STRIP)
+            return Observation(observation.y[rows], observation.operator.strip(rows), observation.noise)
+        is_pixels = scan.kind in ("identity", "inpainting")
+        return _turned(observation, random) if is_pixels else observation
 
     def draw(random: np.random.Generator) -> Batch:
         return Batch.stack([draw_one(random) for _ in range(trainer.batch_size)])
 
     if holdout.by == "entries":
-        frames = [(scan.observation(frame), withheld(scan, frame)) for scan, frame, _ in own.regions]
-        return timed.Task(draw, lambda net: float(np.mean([_withheld_loss(trainer.method, net, *frame) for frame in frames])))
+        frames = [
+            (scan.observation(frame), withheld(scan, frame)) for scan, frame, _ in own.regions
+        ]
+        return timed.Task(
+            draw,
+            lambda net: float(
+                np.mean([_withheld_loss(trainer.method, net, *frame) for frame in frames])
+            ),
+        )
 
     random = np.random.default_rng([seed, index])
-    entries = draw(random).stacked.y.size
+    entries = other.draw(random)[2].y.size * trainer.batch_size
     batches = [
         Batch.stack([other.draw(random)[2] for _ in range(trainer.batch_size)])
         for _ in range(min(max(_VALIDATION_ENTRIES // entries, 2), 32))
     ]
-    return timed.Task(draw, lambda net: float(np.mean([_validation_loss(trainer.method, net, batch, i) for i, batch in enumerate(batches)])))
+    return timed.Task(
+        draw,
+        lambda net: float(
+            np.mean(
+                [_validation_loss(trainer.method, net, batch, i) for i, batch in enumerate(batches)]
+            )
+        ),
+    )
 
 
 def _turned(observation: Observation, random: np.random.Generator) -> Observation:
@@ -120,10 +146,14 @@ def _turned(observation: Observation, random: np.random.Generator) -> Observatio
 
 @functools.partial(quick_jit, static_argnums=0)
 def _validation_loss(method: Method, net: Net, batch: Batch, seed: int) -> jax.Array:
-    return batch.map(functools.partial(method.validation_loss, net), jax.random.key(seed), cost=None).mean()
+    return batch.map(
+        functools.partial(method.validation_loss, net), jax.random.key(seed), cost=None
+    ).mean()
 
 
 @functools.partial(quick_jit, static_argnums=0)
-def _withheld_loss(method: Method, net: Net, observation: Observation, withheld: jax.Array) -> jax.Array:
+def _withheld_loss(
+    method: Method, net: Net, observation: Observation, withheld: jax.Array
+) -> jax.Array:
     estimate = method.reconstruct(net, jax.random.key(0), observation.without(withheld))
     return metrics.mse(observation.operator(estimate), observation.y, withheld)

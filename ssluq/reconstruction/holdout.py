@@ -58,7 +58,9 @@ class Holdout:
                 _stripes(size)[part].repeat(scan.factor)
                 for size, part in zip(scan.ys.shape[1:3], window, strict=True)
             )
-            first = np.abs(first - np.outer(down, across) - np.outer(1 - down, 1 - across))[..., None]
+            first = np.abs(first - np.outer(down, across) - np.outer(1 - down, 1 - across))[
+                ..., None
+            ]
         return [first, 1 - first]
 
     def regions(self, scan: Scan, network: int | None) -> list[tuple[int, Window]]:
@@ -94,7 +96,10 @@ def _cores(size: int) -> list[slice]:
     count = 2 * max(round(size / _SQUARE / 2), 1)
     gap = min(max(size // 64, 1), 4)
     edges = np.linspace(0, size, count + 1).astype(int)
-    return [slice(a + gap * (a > 0), b - gap * (b < size)) for a, b in zip(edges, edges[1:], strict=False)]
+    return [
+        slice(a + gap * (a > 0), b - gap * (b < size))
+        for a, b in zip(edges, edges[1:], strict=False)
+    ]
 
 
 def _stripes(size: int) -> np.ndarray:
@@ -130,7 +135,9 @@ class Sampler:
             window = slice(top, top + side), slice(left, left + side)
         return scan, frame, scan.observation(frame, window)
 
-    def sample(self, random: np.random.Generator, side: int, entries: int, most: int) -> list[Piece]:
+    def sample(
+        self, random: np.random.Generator, side: int, entries: int, most: int
+    ) -> list[Piece]:
         """Up to `most` pieces of one shape, with about `entries` measurements in all."""
         first = self.draw(random, side)[2]
         count = min(max(entries // first.y.size, 1), most)

@@ -70,11 +70,20 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> uq.C
     observations, parts = [], []
     for (_, weights), pieces, key in zip(sources, samplers, keys, strict=False):
         assert pieces is not None
-        drawn = pieces.sample(random, side, _CALIBRATION_ENTRIES // len(sources), _CALIBRATION_COUNT // len(sources))
-        withheld = np.stack([np.broadcast_to(holdout.withheld(scan, frame), each.y.shape) for scan, frame, each in drawn])
+        drawn = pieces.sample(
+            random, side, _CALIBRATION_ENTRIES // len(sources), _CALIBRATION_COUNT // len(sources)
+        )
+        withheld = np.stack(
+            [
+                np.broadcast_to(holdout.withheld(scan, frame), each.y.shape)
+                for scan, frame, each in drawn
+            ]
+        )
         batch = [each for *_, each in drawn]
         observations += batch
-        parts.append(_rehearse(key, model.blend(list(weights)), Batch.stack(batch), model.group, withheld))
+        parts.append(
+            _rehearse(key, model.blend(list(weights)), Batch.stack(batch), model.group, withheld)
+        )
     return _fit(keys[2], Evidence.join(Batch.stack(observations), parts), model.group)
 
 
@@ -91,7 +100,14 @@ class _Sums(NamedTuple):
 
 @quick_jit
 def _process(
-    seed: int, index: int, estimator: Blend, calibration: uq.Calibration, observation: Observation, counted: jax.Array, scale: jax.Array, level: float
+    seed: int,
+    index: int,
+    estimator: Blend,
+    calibration: uq.Calibration,
+    observation: Observation,
+    counted: jax.Array,
+    scale: jax.Array,
+    level: float,
 ) -> tuple[tuple[jax.Array, ...], jax.Array, _Sums]:
     # One draw of the estimator's own randomness serves all tiles, so that they agree.
     def fixed(_: jax.Array, observation: Observation) -> jax.Array:
@@ -111,7 +127,10 @@ def _process(
     stretch = 1.0
     if isinstance(noise, Clipped):
         (image, lower, upper), slopes = jax.vmap(noise.unclip)(jnp.stack(images))
-        images, stretch = (jnp.clip(image, noise.low, noise.high), lower, upper), 1 / jnp.maximum(slopes[0], 0.5)
+        images, stretch = (
+            (jnp.clip(image, noise.low, noise.high), lower, upper),
+            1 / jnp.maximum(slopes[0], 0.5),
+        )
         images = images[0], jnp.minimum(lower, images[0]), jnp.maximum(upper, images[0])
     count = jnp.sum(weights > 0)
     sums = _Sums(
@@ -122,12 +141,21 @@ def _process(
         noise=jnp.sum(weights * noise.variance(observation.y)),
         count=count,
     )
-    standard = residual / jnp.maximum(noise.std(predicted), 0.1 * jnp.sqrt(observation.noise_variance))
+    standard = residual / jnp.maximum(
+        noise.std(predicted), 0.1 * jnp.sqrt(observation.noise_variance)
+    )
     return (*images, error * stretch), standard, sums
 
 
 def reconstruct(
-    model: TrainedModel, calibration: uq.Calibration, scan: Scan, frame: int = 0, *, level: float = 0.9, seed: int = 0, tile: int = TILE
+    model: TrainedModel,
+    calibration: uq.Calibration,
+    scan: Scan,
+    frame: int = 0,
+    *,
+    level: float = 0.9,
+    seed: int = 0,
+    tile: int = TILE,
 ) -> Result:
     """Reconstructs one frame of a scan, with intervals at `level`. `tile` bounds the memory."""
     scan = model.adopt(scan)
@@ -141,7 +169,11 @@ def reconstruct(
         pieces = [Tile(*[WHOLE[: min(len(y_shape), len(x_shape))]] * 3)]  # type: ignore[list-item]
 
     def finer(window: Window) -> tuple[slice, ...]:
-        return window if factor == 1 else tuple(slice(s.start * factor, s.stop * factor) for s in window)
+        return (
+            window
+            if factor == 1
+            else tuple(slice(s.start * factor, s.stop * factor) for s in window)
+        )
 
     maps, residual, totals = np.empty((4, *x_shape), np.float32), np.empty(y_shape, np.float32), []
     # Squares of the input's units could overflow in float32, so tiles use relative scales.
@@ -153,7 +185,16 @@ def reconstruct(
         counted &= model.holdout.withheld(scan, frame)
         estimator = model.blend(model.holdout.weights(scan, frame, window))
         images, standard, sums = jax.device_get(
-            _process(seed, frame * len(pieces) + index, estimator, calibration, observation, counted, scale / unit, level)
+            _process(
+                seed,
+                frame * len(pieces) + index,
+                estimator,
+                calibration,
+                observation,
+                counted,
+                scale / unit,
+                level,
+            )
         )
         for whole, part in zip(maps, images, strict=True):
             whole[finer(core)] = part[finer(inner)] * scale
@@ -161,7 +202,10 @@ def reconstruct(
         totals.append(sums)
     maps[:3] += offset
     if border:
-        maps, residual = maps[:, border * factor : -border * factor, border * factor : -border * factor], residual[border:-border, border:-border]
+        maps, residual = (
+            maps[:, border * factor : -border * factor, border * factor : -border * factor],
+            residual[border:-border, border:-border],
+        )
 
     total = _Sums(*np.sum(totals, axis=0, dtype=float))
     per_entry = unit**2 / max(total.count, 1)
@@ -170,7 +214,9 @@ def reconstruct(
     stderr, bound = mse * float(calibration.doubt), float(calibration.mse_bound(1.0, level)) * mse
     if scan.kind == "identity":
         # Here SURE estimates the image's error itself, from this frame's own pixels.
-        sure_stderr = float(np.hypot(np.sqrt(total.variance), scan.noise.uncertainty * total.trace) * per_entry)
+        sure_stderr = float(
+            np.hypot(np.sqrt(total.variance), scan.noise.uncertainty * total.trace) * per_entry
+        )
         # Where SURE is lost in its own noise, as on a small frame, the calibration knows more.
         if sure > 2 * sure_stderr:
             mse, stderr = sure, sure_stderr

@@ -65,18 +65,28 @@ def run(config: Config) -> Results:
         if (output / "model").exists():
             model = TrainedModel.load(output / "model")
         else:
-            model = model or fitting.fit(scans, config.minutes, config.method, seed=config.seed, checkpoint_folder=output / ".checkpoints")
+            model = model or fitting.fit(
+                scans,
+                config.minutes,
+                config.method,
+                seed=config.seed,
+                checkpoint_folder=output / ".checkpoints",
+            )
             model.save(output / "model")
         shutil.rmtree(output / ".checkpoints", ignore_errors=True)
         calibration = inference.calibrate(model, scans, config.seed)
 
         rows, examples = [], []
         shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
-        with tqdm(total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image") as bar:
+        with tqdm(
+            total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image"
+        ) as bar:
             for index, (file, scan) in enumerate(zip(files, scans, strict=True)):
 
                 def frame_result(frame: int, scan: Scan = scan) -> Result:
-                    return inference.reconstruct(model, calibration, scan, frame, level=config.level, seed=config.seed)
+                    return inference.reconstruct(
+                        model, calibration, scan, frame, level=config.level, seed=config.seed
+                    )
 
                 record, first = output / ".finished" / f"{index}.json", None
                 if record.exists():
@@ -93,7 +103,10 @@ def run(config: Config) -> Results:
 
 
 def _write_file(
-    config: Config, file: ImageFile, frame_result: Callable[[int], Result], tick: Callable[[], object]
+    config: Config,
+    file: ImageFile,
+    frame_result: Callable[[int], Result],
+    tick: Callable[[], object],
 ) -> tuple[list[dict], Result]:
     """Writes one file's outputs, and returns its rows of the summary and its first frame."""
     name, count = arrays.stem(file.path), len(file.images)
@@ -105,7 +118,15 @@ def _write_file(
             if not frame:
                 first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
             stacks[suffix][frame] = image
-        results.append((result.mse, result.mse_stderr, result.mse_bound, result.measurement_mse, result.collapsed))
+        results.append(
+            (
+                result.mse,
+                result.mse_stderr,
+                result.mse_bound,
+                result.measurement_mse,
+                result.collapsed,
+            )
+        )
         tick()
     peak = filing.peak(file, stacks["reconstruction"])
     for suffix, stack in stacks.items():
@@ -137,8 +158,12 @@ def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
     residual, autocorrelation = result.residual, None
     if scan.kind in ("matrix", "mri"):
         observation = scan.observation(0)
-        start = np.asarray(observation.operator.backprojection(0.0)(observation.y)) * scan.units.scale
-        images["input"] = filing.images_of(dataclasses.replace(result, image=start, upper=start), file)["reconstruction"]
+        start = (
+            np.asarray(observation.operator.backprojection(0.0)(observation.y)) * scan.units.scale
+        )
+        images["input"] = filing.images_of(
+            dataclasses.replace(result, image=start, upper=start), file
+        )["reconstruction"]
     else:
         images["input"] = file.images[0]
     if residual.ndim > 1:
@@ -150,7 +175,9 @@ def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
 def _autocorrelation(residual: np.ndarray) -> np.ndarray:
     """At lags −4 to 4, over the pairs of entries that were both measured."""
     sums, pairs = (
-        np.roll(np.fft.irfft2(np.abs(np.fft.rfft2(values)) ** 2, values.shape), (4, 4), (0, 1))[:9, :9]
+        np.roll(np.fft.irfft2(np.abs(np.fft.rfft2(values)) ** 2, values.shape), (4, 4), (0, 1))[
+            :9, :9
+        ]
         for values in (residual, residual != 0)
     )
     covariance = sums / np.maximum(pairs, 1)

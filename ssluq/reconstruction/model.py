@@ -70,7 +70,9 @@ class TrainedModel:
             )
         if self.noises.get(scan.digest, scan.noise) is scan.noise:
             return scan
-        return dataclasses.replace(scan, noise=self.noises[scan.digest], units=self.units[scan.digest])
+        return dataclasses.replace(
+            scan, noise=self.noises[scan.digest], units=self.units[scan.digest]
+        )
 
     def blend(self, weights: list[np.ndarray]) -> Blend:
         """The estimator with these shares for the networks. One with no share is never run."""
@@ -116,7 +118,9 @@ class TrainedModel:
             try:
                 holdout = Holdout(**record["holdout"])
                 blank = jax.tree.map(
-                    lambda shape: np.zeros(shape, np.float32), record["shapes"], is_leaf=lambda x: isinstance(x, list)
+                    lambda shape: np.zeros(shape, np.float32),
+                    record["shapes"],
+                    is_leaf=lambda x: isinstance(x, list),
                 )
                 net = Net(checkpoints.decode(record["network"]), blank, np.zeros((), np.float32))
                 return cls(
@@ -127,8 +131,14 @@ class TrainedModel:
                     group=checkpoints.decode(record["group"]),
                     nets=checkpoints.load_arrays(Path(folder, "weights"), [net] * holdout.networks),
                     holdout=holdout,
-                    noises={digest: checkpoints.decode(each) for digest, each in record["noises"].items()},
-                    units={digest: Units(*checkpoints.decode(each)) for digest, each in record["units"].items()},
+                    noises={
+                        digest: checkpoints.decode(each)
+                        for digest, each in record["noises"].items()
+                    },
+                    units={
+                        digest: Units(*checkpoints.decode(each))
+                        for digest, each in record["units"].items()
+                    },
                     history=np.array(record["history"], float),
                 )
             except (KeyError, TypeError) as error:

@@ -16,11 +16,23 @@ from ssluq.training import Trainer
 METHODS = [name for name in methods.BY_NAME if name != "supervised"]
 _NEED_INDEPENDENT_NOISE = "noise2self", "ssdu", "neighbor2neighbor"
 _DEFAULTS = {
-    "identity": ("sure", "every pixel is measured, and SURE is then unbiased for the supervised loss under the fitted noise"),
-    "mri": ("ssdu", "k-space is undersampled, and predicting held-out samples teaches the network to fill gaps"),
+    "identity": (
+        "sure",
+        "every pixel is measured, and SURE is then unbiased for the supervised loss under the fitted noise",
+    ),
+    "mri": (
+        "ssdu",
+        "k-space is undersampled, and predicting held-out samples teaches the network to fill gaps",
+    ),
 }
-_GENERAL = "equivariant_splitting", "some directions go unmeasured; splitting with symmetries trains those, and its recorruption denoises the rest"
-_STARVED = "noise2self", "dim pixels hold only a few photons. SURE would depend on the exact shape of such noise, and hiding pixels does not"
+_GENERAL = (
+    "equivariant_splitting",
+    "some directions go unmeasured; splitting with symmetries trains those, and its recorruption denoises the rest",
+)
+_STARVED = (
+    "noise2self",
+    "dim pixels hold only a few photons. SURE would depend on the exact shape of such noise, and hiding pixels does not",
+)
 _FEW_PHOTONS = 4
 
 
@@ -43,7 +55,9 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
     if name == "neighbor2neighbor" and scan.kind != "identity":
         raise InputError("neighbor2neighbor only denoises: it needs the identity operator")
     if name in _NEED_INDEPENDENT_NOISE and scan.noise.radius:
-        raise InputError(f"{scan.name}: its noise is correlated, which {name} would keep; use sure or r2r")
+        raise InputError(
+            f"{scan.name}: its noise is correlated, which {name} would keep; use sure or r2r"
+        )
     method = methods.BY_NAME[name]
 
     group = SHIFTS_AND_FLIPS
@@ -67,7 +81,9 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
         method = dataclasses.replace(method, group=group)
     elif isinstance(method, methods.EquivariantSplitting):
         # Shifting a window would put a seam through it, and windows are drawn at random anyway.
-        method = dataclasses.replace(method, group=Flips() * Rotations() if isinstance(scan, LocalScan) else Flips())
+        method = dataclasses.replace(
+            method, group=Flips() * Rotations() if isinstance(scan, LocalScan) else Flips()
+        )
     elif isinstance(method, methods.Noise2Self) and scan.kind == "identity" and not starved:
         method = dataclasses.replace(method, parts=10)
     elif isinstance(method, methods.Noisier2Noise) and scan.kind in ("blur", "mri"):
@@ -82,7 +98,9 @@ def _photons(scans: Sequence[Scan]) -> float:
         noise = getattr(scan.noise, "base", scan.noise)
         gain = np.max(getattr(noise, "gain", 0))
         assert scan.noise_fit is not None
-        counts.append(np.nanquantile(scan.noise_fit.variances, 0.25) / gain**2 if gain > 0 else np.inf)
+        counts.append(
+            np.nanquantile(scan.noise_fit.variances, 0.25) / gain**2 if gain > 0 else np.inf
+        )
     return float(np.median(counts))
 
 

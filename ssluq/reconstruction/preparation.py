@@ -14,6 +14,7 @@ from ssluq import operators
 from ssluq.errors import InputError, blaming
 from ssluq.noise.clipping import FAR
 from ssluq.operators import coils
+from ssluq.operators.lines import as_lines
 from ssluq.reconstruction.scans import GlobalScan, LocalScan, Scan, Units
 
 SMALLEST_SIDE = 16
@@ -29,7 +30,9 @@ def _real(values: np.ndarray) -> np.ndarray:
 def _checked(values: ArrayLike, ndim: int | None = None) -> np.ndarray:
     values = np.asarray(values)
     if ndim is not None and values.ndim != ndim:
-        raise InputError(f"needs {ndim} axes, (frames, height, width, channels), not {values.shape}")
+        raise InputError(
+            f"needs {ndim} axes, (frames, height, width, channels), not {values.shape}"
+        )
     if not np.isfinite(values).all():
         raise InputError("has NaN or infinite values")
     if (values == values.flat[0]).all():
@@ -44,7 +47,9 @@ def check_mask(mask: np.ndarray) -> None:
 
 def check_kernel(kernel: np.ndarray) -> None:
     if kernel.ndim != 2 or np.iscomplexobj(kernel):
-        raise InputError(f"a kernel must be real and 2-D, not {kernel.dtype} of shape {kernel.shape}")
+        raise InputError(
+            f"a kernel must be real and 2-D, not {kernel.dtype} of shape {kernel.shape}"
+        )
     if not abs(kernel.sum(dtype=float)) > 1e-3 * np.abs(kernel).sum(dtype=float):
         raise InputError("a blur kernel must not sum to zero")
 
@@ -82,16 +87,24 @@ def image_scans(
             values = np.atleast_3d(values)[None] if values.ndim < 4 else values
             stacks[name] = stack = _real(_checked(values, 4))
             if min(stack.shape[1:3]) < SMALLEST_SIDE:
-                raise InputError(f"has frames of {stack.shape[1:3]} pixels; each side needs {SMALLEST_SIDE}")
+                raise InputError(
+                    f"has frames of {stack.shape[1:3]} pixels; each side needs {SMALLEST_SIDE}"
+                )
             if stack.shape[-1] != (first := next(iter(stacks.values()))).shape[-1]:
-                raise InputError(f"has {stack.shape[-1]} channels where others have {first.shape[-1]}; run them apart")
+                raise InputError(
+                    f"has {stack.shape[-1]} channels where others have {first.shape[-1]}; run them apart"
+                )
             masks[name] = None if mask is None else _fit_mask(mask, stack.shape[:3])[..., None]
-    supports = [m if m is None else np.broadcast_to(m, stacks[name].shape) for name, m in masks.items()]
+    supports = [
+        m if m is None else np.broadcast_to(m, stacks[name].shape) for name, m in masks.items()
+    ]
     fits = noises.estimate_each(list(stacks.values()), supports, sigma, names=list(stacks))
     models = _alike([fit.noise for fit in fits])
 
     scans: list[Scan] = []
-    for (name, ys), measured, fit, noise in zip(stacks.items(), masks.values(), fits, models, strict=True):
+    for (name, ys), measured, fit, noise in zip(
+        stacks.items(), masks.values(), fits, models, strict=True
+    ):
         scan = LocalScan(
             name=name,
             kind="identity" if measured is None else "inpainting",
@@ -126,7 +139,10 @@ def _alike(models: list[noises.Noise]) -> list[noises.Noise]:
         (noises.Correlated, {"kernel": np.pad(np.ones((1, 1), np.float32), 3)}),
     ):
         if wrapper in kinds:
-            wrapped = [m if isinstance(m, wrapper) else wrapper(m, uncertainty=m.uncertainty, **neutral) for m in models]
+            wrapped = [
+                m if isinstance(m, wrapper) else wrapper(m, uncertainty=m.uncertainty, **neutral)
+                for m in models
+            ]
             bases = _alike([m.base for m in wrapped])
             return [m.replace(base=base) for m, base in zip(wrapped, bases, strict=True)]
     return [
@@ -146,7 +162,10 @@ def _blurred(scan: LocalScan, kernel: np.ndarray, factor: int) -> LocalScan:
     noise = scan.noise
     if isinstance(noise, noises.Clipped):
         # Clipping cannot be undone through a blur, so clipped pixels count as unmeasured.
-        mask, noise = mask & ((scan.ys > noise.low) & (scan.ys < noise.high)).all(-1, keepdims=True), noise.base
+        mask, noise = (
+            mask & ((scan.ys > noise.low) & (scan.ys < noise.high)).all(-1, keepdims=True),
+            noise.base,
+        )
     pad = (0, 0), (border, border), (border, border), (0, 0)
     return dataclasses.replace(
         scan,
@@ -175,27 +194,46 @@ def operator_scans(
         with blaming(name):
             values = _checked(values)
             if np.iscomplexobj(values) or shape not in (values.shape, values.shape[1:]):
-                raise InputError(f"has {values.dtype} values of shape {values.shape}, but the operator gives real ones of shape {shape}")
+                raise InputError(
+                    f"has {values.dtype} values of shape {values.shape}, but the operator gives real ones of shape {shape}"
+                )
             stacks[name] = _real(values).reshape(-1, *shape)
     sample = np.concatenate([ys[:256] for ys in stacks.values()])[:256]
     noise, words = noises.Gaussian(sigma), f"Gaussian noise with the given sigma of {sigma}."
     if sigma is None:
         spare = int(operator.support.sum()) - math.prod(operator.shape)
         if spare * len(sample) < 50:
-            raise InputError(f"{next(iter(stacks))}: with so few measurements, noise cannot be told from signal; give --sigma")
+            raise InputError(
+                f"{next(iter(stacks))}: with so few measurements, noise cannot be told from signal; give --sigma"
+            )
         misfit = np.sum([(y - operator(operator.pinv(y))) ** 2 * operator.support for y in sample])
-        noise = noises.Gaussian(math.sqrt(misfit / spare / len(sample)), uncertainty=math.sqrt(2 / spare / len(sample)))
+        noise = noises.Gaussian(
+            math.sqrt(misfit / spare / len(sample)), uncertainty=math.sqrt(2 / spare / len(sample))
+        )
         words = f"Gaussian noise with sigma {noise.sigma:.3g}, from what no signal can explain."
     size = np.sqrt(np.mean(jax.vmap(operator.backprojection(0.0))(sample) ** 2))
     units = Units(np.float32(size), np.float32(0))
     return [
-        GlobalScan(name=name, kind="matrix", ys=ys, operators=[operator] * len(ys), noise=noise, units=units, noise_words=words)
+        GlobalScan(
+            name=name,
+            kind="matrix",
+            ys=ys,
+            operators=[operator] * len(ys),
+            noise=noise,
+            units=units,
+            noise_words=words,
+        )
         for name, ys in stacks.items()
     ]
 
 
 def mri_scan(
-    name: str, kspace: ArrayLike, *, mask: ArrayLike | None = None, maps: ArrayLike | None = None, sigma: float | None = None
+    name: str,
+    kspace: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    maps: ArrayLike | None = None,
+    sigma: float | None = None,
 ) -> Scan:
     """A Cartesian multi-coil scan.
 
@@ -213,9 +251,16 @@ def mri_scan(
             raise InputError("is real, but k-space is complex")
         masks = _kspace_masks(slices, mask)
         if maps is None:
-            maps = np.stack([coils.espirit(each, measured) for each, measured in zip(slices, masks, strict=True)])
+            maps = np.stack(
+                [
+                    coils.espirit(each, measured)
+                    for each, measured in zip(slices, masks, strict=True)
+                ]
+            )
         elif np.shape(maps) not in (slices.shape, slices.shape[1:], (1, *slices.shape[1:])):
-            raise InputError(f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}")
+            raise InputError(
+                f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}"
+            )
         maps = np.broadcast_to(maps, slices.shape)
 
     uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
@@ -223,16 +268,23 @@ def mri_scan(
         middle = len(slices) // 2
         _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
         slices, maps, sigma = slices @ mixing, maps @ mixing, 1.0
-        words = f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
-    # Scaling the maps and the data alike gives an operator of norm one, and keeps the image's units.
+        words = (
+            f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
+        )
+    # Scaling maps and data alike gives an operator of norm one, and keeps the image's units.
     norm = np.linalg.norm(maps, axis=-1).max()
-    ys = _real((slices * masks[..., None] / norm)[..., None])
-    size = np.sqrt(np.sum(ys.astype(float) ** 2) / max(np.any(maps, axis=-1).sum(), 1))
+    slices, maps = slices * masks[..., None] / norm, (maps / norm).astype(np.complex64)
+    size = np.linalg.norm(slices) / np.sqrt(max(np.any(maps, axis=-1).sum(), 1))
+    if (masks == masks[0]).all() and as_lines(slices[0], maps[0], masks[0]):
+        pairs = [as_lines(*each) for each in zip(slices, maps, masks, strict=True)]
+    else:
+        pairs = [(y, operators.mri(*rest)) for y, *rest in zip(slices, maps, masks, strict=True)]
+    ys, encodings = zip(*pairs, strict=True)
     return GlobalScan(
         name=name,
         kind="mri",
-        ys=ys,
-        operators=[operators.mri((each / norm).astype(np.complex64), measured) for each, measured in zip(maps, masks, strict=True)],
+        ys=_real(np.stack(ys)[..., None]),
+        operators=encodings,
         noise=noises.Gaussian(np.float32(sigma / norm), uncertainty=uncertainty),
         units=Units(np.float32(size), np.float32(0)),
         noise_words=words,
@@ -248,6 +300,10 @@ def _kspace_masks(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
         # One value for each line. A flat vector runs along the last axis, as in fastMRI.
         along_rows = mask.shape[-2:] == (height, 1) or mask.size != width
         line = mask.reshape((-1, 1) if along_rows else (1, -1))
-        mask = np.broadcast_to(line, (height, width)) if line.shape in ((height, 1), (1, width)) else mask
+        mask = (
+            np.broadcast_to(line, (height, width))
+            if line.shape in ((height, 1), (1, width))
+            else mask
+        )
     # Zeros inside the mask, as from a partial echo or padding, were not measured either.
     return _fit_mask(mask, present.shape) & present

@@ -98,6 +98,10 @@ class LocalScan(Scan):
             return self._observe(y, Pixels(shape=y.shape, mask=mask))
         height, width, channels = y.shape
         # Near the window's edge the circular blur would wrap around.
-        inside = np.pad(np.ones((height - 2 * self.border, width - 2 * self.border), bool), self.border)
+        inside = np.pad(
+            np.ones((height - 2 * self.border, width - 2 * self.border), bool), self.border
+        )
         shape = height * self.factor, width * self.factor, channels
-        return self._observe(y, Blur(self.kernel, self.factor, shape=shape, mask=mask & inside[..., None]))
+        return self._observe(
+            y, Blur(self.kernel, self.factor, shape=shape, mask=mask & inside[..., None])
+        )

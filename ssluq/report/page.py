@@ -17,7 +17,9 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def panels(rows: int, columns: int, size: tuple[float, float] = (3.3, 2.7), **options: Any) -> tuple[Figure, np.ndarray]:
+def panels(
+    rows: int, columns: int, size: tuple[float, float] = (3.3, 2.7), **options: Any
+) -> tuple[Figure, np.ndarray]:
     """A figure with a grid of axes of `size` inches each. It touches no global state."""
     figure = Figure(figsize=(size[0] * columns + 0.3, size[1] * rows + 0.5), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options)

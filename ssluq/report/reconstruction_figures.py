@@ -32,20 +32,51 @@ def result(example: Example, level: float) -> Figure:
     left, middle, right = top.subplots(1, 3)
     low, high = np.quantile(images["reconstruction"], (0.001, 0.999))
     is_direct = example.scan.kind not in ("matrix", "mri")
-    picture(left, images["input"], "input" if is_direct else "linear reconstruction", vmin=low, vmax=high)
+    picture(
+        left,
+        images["input"],
+        "input" if is_direct else "linear reconstruction",
+        vmin=low,
+        vmax=high,
+    )
     picture(middle, images["reconstruction"], "reconstruction", vmin=low, vmax=high)
-    shade = picture(right, images["error"], "error map (root mean square)", cmap="magma", vmin=0, vmax=np.quantile(images["error"], 0.999))
+    shade = picture(
+        right,
+        images["error"],
+        "error map (root mean square)",
+        cmap="magma",
+        vmin=0,
+        vmax=np.quantile(images["error"], 0.999),
+    )
     top.colorbar(shade, ax=right, shrink=0.85)
-    _profile(bottom.subplots(), {name: image[len(image) // 2, :, 0] for name, image in images.items()}, level)
+    _profile(
+        bottom.subplots(),
+        {name: image[len(image) // 2, :, 0] for name, image in images.items()},
+        level,
+    )
     bottom.axes[0].set_xlabel("position along the middle row")
     return figure
 
 
 def _profile(axes: Axes, lines: dict[str, np.ndarray], level: float) -> None:
     position = np.arange(len(lines["reconstruction"]))
-    axes.fill_between(position, lines["lower"], lines["upper"], alpha=0.3, linewidth=0, label=f"{level:.0%} interval")
+    axes.fill_between(
+        position,
+        lines["lower"],
+        lines["upper"],
+        alpha=0.3,
+        linewidth=0,
+        label=f"{level:.0%} interval",
+    )
     axes.plot(position, lines["reconstruction"], linewidth=1, label="reconstruction")
-    axes.plot(np.linspace(0, len(position), len(lines["input"]), endpoint=False), lines["input"], ".", color="0.4", markersize=2, label="input")
+    axes.plot(
+        np.linspace(0, len(position), len(lines["input"]), endpoint=False),
+        lines["input"],
+        ".",
+        color="0.4",
+        markersize=2,
+        label="input",
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(ncols=3, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 0.97))
 
@@ -59,8 +90,18 @@ def checks(example: Example) -> Figure:
         axes.set(xlabel="measurement", ylabel="residual / σ")
         return figure
     figure, (axes,) = panels(1, 2 if fit is None else 3)
-    figure.colorbar(picture(axes[0], _centre(example.residual), "residual / σ", cmap="RdBu_r", vmin=-3, vmax=3), shrink=0.85)
-    shade = picture(axes[1], example.autocorrelation, "its autocorrelation, lags −4 to 4", cmap="RdBu_r", vmin=-0.3, vmax=0.3)
+    figure.colorbar(
+        picture(axes[0], _centre(example.residual), "residual / σ", cmap="RdBu_r", vmin=-3, vmax=3),
+        shrink=0.85,
+    )
+    shade = picture(
+        axes[1],
+        example.autocorrelation,
+        "its autocorrelation, lags −4 to 4",
+        cmap="RdBu_r",
+        vmin=-0.3,
+        vmax=0.3,
+    )
     figure.colorbar(shade, shrink=0.85, extend="both")
     if fit is not None:
         noise = fit.noise
@@ -69,7 +110,9 @@ def checks(example: Example) -> Figure:
         axes[2].plot(fit.levels, fit.variances, "o", markersize=4)
         axes[2].set_prop_cycle(None)
         axes[2].plot(fit.levels, noise.variance(fit.levels.astype(np.float32)))  # type: ignore[arg-type]
-        axes[2].set(xlabel="intensity", ylabel="noise variance", ylim=(0, 1.15 * axes[2].get_ylim()[1]))
+        axes[2].set(
+            xlabel="intensity", ylabel="noise variance", ylim=(0, 1.15 * axes[2].get_ylim()[1])
+        )
         axes[2].set_title("noise: measured and modelled", fontsize=10)
     return figure
 

@@ -26,7 +26,9 @@ def warnings(results: Results) -> list[str]:
             "wide, and the MSE is more likely too high than too low."
         )
     if (doubt := max(float(scan.noise.uncertainty) for scan in results.scans)) > 0.1:  # type: ignore[arg-type]
-        found.append(f"The noise variance is known only to {doubt:.0%}. Give --sigma if you know it.")
+        found.append(
+            f"The noise variance is known only to {doubt:.0%}. Give --sigma if you know it."
+        )
     if any(isinstance(scan.noise, Clipped) for scan in results.scans):
         found.append(
             "The input is clipped. The pull of clipping on the mean is undone, but where a region is "
@@ -38,7 +40,9 @@ def warnings(results: Results) -> list[str]:
 def summary_text(results: Results) -> str:
     """The run in a few lines, for a terminal."""
     columns = ["name", "frame", "mse", "mse_stderr", "psnr", "psnr_lower"]
-    table = results.summary[columns].to_string(index=False, max_rows=20, float_format="{:.4g}".format)
+    table = results.summary[columns].to_string(
+        index=False, max_rows=20, float_format="{:.4g}".format
+    )
     lines = f"Method: {results.model.reason}", f"Noise: {results.scans[0].noise_words}", table
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings(results))])
 
@@ -55,6 +59,9 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
         warnings=warnings(results),
         noises=Counter(scan.noise_words for scan in results.scans).most_common(),
         rows=list(results.summary.head(_ROWS).itertuples()),
-        examples=[(each.name, embed(figures.result(each, level)), embed(figures.checks(each))) for each in results.examples],
+        examples=[
+            (each.name, embed(figures.result(each, level)), embed(figures.checks(each)))
+            for each in results.examples
+        ],
         training=embed(figures.training_curve(model)),
     )

@@ -25,11 +25,20 @@ def _scores(results: Results, sweep: bool = False) -> pd.DataFrame:
     config, scores = results.config, by_trial(results.table)
     scores = scores[scores["training.failed"] == 0]
     if sweep:
-        return scores[(scores.operator == config.operators[0]) & (scores.sigma == config.headline_sigma)]
+        return scores[
+            (scores.operator == config.operators[0]) & (scores.sigma == config.headline_sigma)
+        ]
     return scores[scores["size"] == config.grid_size]
 
 
-def _draw(results: Results, axes: Axes, scores: pd.DataFrame, x: str, y: pd.Series | str, reference: float | None = None) -> None:
+def _draw(
+    results: Results,
+    axes: Axes,
+    scores: pd.DataFrame,
+    x: str,
+    y: pd.Series | str,
+    reference: float | None = None,
+) -> None:
     """One line for each method: `y` against the column `x`."""
     y = scores[y] if isinstance(y, str) else y
     for index, method in enumerate(results.config.methods):
@@ -37,7 +46,16 @@ def _draw(results: Results, axes: Axes, scores: pd.DataFrame, x: str, y: pd.Seri
         points = {at: confidence(y[trials.index]) for at, trials in chosen.groupby(x)}
         if points:
             mean, low, _ = np.transpose(list(points.values()))
-            axes.errorbar(list(points), mean, mean - low, fmt="o-", ms=3.5, capsize=2, color=f"C{index}", label=method)
+            axes.errorbar(
+                list(points),
+                mean,
+                mean - low,
+                fmt="o-",
+                ms=3.5,
+                capsize=2,
+                color=f"C{index}",
+                label=method,
+            )
     if reference is not None:
         axes.axhline(reference, color="0.4", linestyle=":", linewidth=1)
     if x in ("sigma", "size") and len(scores):
@@ -48,12 +66,18 @@ def _draw(results: Results, axes: Axes, scores: pd.DataFrame, x: str, y: pd.Seri
 
 
 def _with_legend(figure: Figure) -> Figure:
-    entries = {label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     figure.legend(entries.values(), entries, loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
-def _against_noise(results: Results, scores: pd.DataFrame, rows: dict[str, tuple], log: bool = False) -> Figure:
+def _against_noise(
+    results: Results, scores: pd.DataFrame, rows: dict[str, tuple], log: bool = False
+) -> Figure:
     """A column for each operator, and a row for each label: (values, reference line)."""
     operators = results.config.operators
     figure, axes = panels(len(rows), len(operators), sharey="row")
@@ -89,7 +113,10 @@ def sure_error(results: Results) -> Figure:
 def bootstrap_coverage(results: Results) -> Figure:
     """Top: the share of entries within two bootstrap standard deviations, which should be 95%.
     Bottom: the width of the bootstrap's 90% interval."""
-    rows = {"2σ coverage": ("bootstrap.coverage_2sigma", 0.9545), "width": ("bootstrap.width_90", None)}
+    rows = {
+        "2σ coverage": ("bootstrap.coverage_2sigma", 0.9545),
+        "width": ("bootstrap.width_90", None),
+    }
     return _against_noise(results, _scores(results), rows)
 
 
@@ -99,8 +126,14 @@ def calibrated_coverage(results: Results) -> Figure:
     scores = _scores(results)
     rows = {
         "coverage": ("calibrated.coverage_90", 0.9),
-        "width / split conformal's": (scores["calibrated.width_90"] / scores["split_conformal.width_90"], 1),
-        "MSE estimate / truth (dB)": (10 * np.log10(scores["calibrated.estimate"] / scores["calibrated.truth"]), 0),
+        "width / split conformal's": (
+            scores["calibrated.width_90"] / scores["split_conformal.width_90"],
+            1,
+        ),
+        "MSE estimate / truth (dB)": (
+            10 * np.log10(scores["calibrated.estimate"] / scores["calibrated.truth"]),
+            0,
+        ),
     }
     return _against_noise(results, scores, rows)
 
@@ -144,7 +177,10 @@ def coverage_curves(results: Results) -> Figure:
         row[0].set_ylabel(f"{operator}, σ = {config.headline_sigma}\nmeasured")
         for each, tool in zip(row, tools, strict=True):
             chosen = scores[scores.operator == operator]
-            levels = [chosen.assign(level=level / 100, covered=chosen[f"{tool}.coverage_{level}"]) for level in LEVELS]
+            levels = [
+                chosen.assign(level=level / 100, covered=chosen[f"{tool}.coverage_{level}"])
+                for level in LEVELS
+            ]
             _draw(results, each, pd.concat(levels, ignore_index=True), "level", "covered")
             each.plot([0.5, 1], [0.5, 1], ":", color="0.4")
             each.set_ylim(0, 1.02)
@@ -169,12 +205,20 @@ def validity_matrix(results: Results) -> Figure:
     figure, ((axes,),) = panels(1, 1, (9.5, 0.45 * len(rows) + 0.3))
     for y, cells in enumerate(rows.values()):
         for x, cell in enumerate(cells):
-            figures = "" if cell.verdict == "failed" else f"\n{cell.value:.2f} ± {cell.high - cell.value:.2f}"
+            figures = (
+                ""
+                if cell.verdict == "failed"
+                else f"\n{cell.value:.2f} ± {cell.high - cell.value:.2f}"
+            )
             axes.barh(y, 0.98, 0.94, x - 0.49, color=COLOURS[cell.verdict])
             axes.text(x, y, cell.verdict + figures, ha="center", va="center", fontsize=9)
     axes.set_xticks(range(len(TARGETS)), TARGETS)
     axes.set_yticks(range(len(rows)), [", ".join(pair) for pair in rows])
-    axes.set(xlim=(-0.5, len(TARGETS) - 0.5), ylim=(len(rows) - 0.5, -0.5), title=f"σ = {results.config.headline_sigma}")
+    axes.set(
+        xlim=(-0.5, len(TARGETS) - 0.5),
+        ylim=(len(rows) - 0.5, -0.5),
+        title=f"σ = {results.config.headline_sigma}",
+    )
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     return figure
@@ -194,13 +238,23 @@ def examples(results: Results) -> Figure:
 
 def _signal_examples(results: Results, shown: dict[Cell, dict[str, np.ndarray]]) -> Figure:
     config = results.config
-    figure, axes = panels(len(config.methods), len(config.operators), (3.3, 1.9), sharex=True, sharey=True)
+    figure, axes = panels(
+        len(config.methods), len(config.operators), (3.3, 1.9), sharex=True, sharey=True
+    )
     for cell, example in shown.items():
         each = axes[config.methods.index(cell.method), config.operators.index(cell.operator)]
         truth, estimate = example["truth"][0], example["estimate"][0]
         for tool, colour, alpha in (("calibrated", "C0", 0.25), ("bootstrap", "C1", 0.35)):
             margin = example[f"{tool}_margin"][0]
-            each.fill_between(range(len(truth)), estimate - margin, estimate + margin, color=colour, alpha=alpha, linewidth=0, label=f"{tool} 90%")
+            each.fill_between(
+                range(len(truth)),
+                estimate - margin,
+                estimate + margin,
+                color=colour,
+                alpha=alpha,
+                linewidth=0,
+                label=f"{tool} 90%",
+            )
         each.plot(estimate, color="C0", label="estimate")
         each.plot(truth, "k.", markersize=4, label="truth")
         each.set_title(f"{cell.method}, {cell.operator}, σ = {cell.sigma}", fontsize=10)
@@ -208,13 +262,24 @@ def _signal_examples(results: Results, shown: dict[Cell, dict[str, np.ndarray]])
 
 
 def _image_examples(shown: dict[Cell, dict[str, np.ndarray]]) -> Figure:
-    titles = "truth", "pseudoinverse", "estimate", "|error|", "calibrated\n90% margin", "bootstrap\n90% margin"
+    titles = (
+        "truth",
+        "pseudoinverse",
+        "estimate",
+        "|error|",
+        "calibrated\n90% margin",
+        "bootstrap\n90% margin",
+    )
     figure, axes = panels(len(shown), len(titles), (1.5, 1.45))
     for index, (row, (cell, example)) in enumerate(zip(axes, shown.items(), strict=True)):
         image = {name: values[index % len(values)] for name, values in example.items()}
         low, high = image["truth"].min(), image["truth"].max()
         signals = image["truth"], image["pinv"], image["estimate"]
-        errors = abs(image["estimate"] - image["truth"]), image["calibrated_margin"], image["bootstrap_margin"]
+        errors = (
+            abs(image["estimate"] - image["truth"]),
+            image["calibrated_margin"],
+            image["bootstrap_margin"],
+        )
         for each, values in zip(row[:3], signals, strict=True):
             picture(each, values, vmin=low, vmax=high)
         for each, values in zip(row[3:], errors, strict=True):

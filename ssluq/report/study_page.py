@@ -26,13 +26,20 @@ def validity_text(results: Results) -> str:
     """The validity matrix at the noise level nearest the paper's, for a terminal."""
     sigma = results.config.headline_sigma
     rows = {
-        pair: [cell.verdict if cell.verdict == "failed" else f"{cell.verdict} {cell.value:.2f}" for cell in cells]
+        pair: [
+            cell.verdict if cell.verdict == "failed" else f"{cell.verdict} {cell.value:.2f}"
+            for cell in cells
+        ]
         for pair, cells in figures.matrix_rows(results, sigma).items()
     }
     table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows), list(TARGETS))
-    heading = f"Validity at sigma = {sigma}: estimate / truth for sure, else coverage at a nominal 90%"
+    heading = (
+        f"Validity at sigma = {sigma}: estimate / truth for sure, else coverage at a nominal 90%"
+    )
     failed = len(_failed(results))
-    return f"{heading}\n{table.to_string()}" + (f"\nTraining failed in {failed} cells." if failed else "")
+    return f"{heading}\n{table.to_string()}" + (
+        f"\nTraining failed in {failed} cells." if failed else ""
+    )
 
 
 def write_study(results: Results, workdir: Path | str) -> Path:

@@ -26,7 +26,9 @@ def cells_at_once(own_signals: np.ndarray | None) -> int:
     return _CELLS_AT_ONCE if own_signals is None or own_signals.ndim == 2 else 1
 
 
-def run_cells(config: Config, cells: Sequence[Cell], own_signals: np.ndarray | None) -> list[dict[str, Any]]:
+def run_cells(
+    config: Config, cells: Sequence[Cell], own_signals: np.ndarray | None
+) -> list[dict[str, Any]]:
     """A record of each cell: its scores and examples, or that its training failed."""
     # Padding to one length keeps one compiled program for any number of cells.
     padded = [*cells, *[cells[0]] * (cells_at_once(own_signals) - len(cells))]
@@ -54,10 +56,17 @@ def run_cells(config: Config, cells: Sequence[Cell], own_signals: np.ndarray | N
     stages = [_apply_tools, _calibrate] if cells[0].size == config.grid_size else [_apply_tools]
     # Starting at different stages lets two threads compile them side by side.
     turn = config.methods.index(cells[0].method) % len(stages)
-    outputs = {stage: _batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]}
-    scores, pictures = (dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True))
+    outputs = {
+        stage: _batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]
+    }
+    scores, pictures = (
+        dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True)
+    )
     results = jax.device_get((failed, scores, pictures))
-    return [_record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results)) for i, cell in enumerate(cells)]
+    return [
+        _record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results))
+        for i, cell in enumerate(cells)
+    ]
 
 
 def _rule(method: methods.Method, operator: Operator) -> methods.Method:
@@ -70,7 +79,9 @@ def _record(cell: Cell, failed: bool, scores: scoring.Scores, pictures: dict) ->
     if not failed:
         record["scores"] |= scoring.summarise(scores)
         if cell.trial == 0:
-            record["examples"] = {name: values[: scoring.EXAMPLES] for name, values in pictures.items()}
+            record["examples"] = {
+                name: values[: scoring.EXAMPLES] for name, values in pictures.items()
+            }
     return record
 
 
@@ -78,9 +89,13 @@ def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> 
     # EI passes through the network three times for each example.
     batch_size = 8 if isinstance(method, methods.EI) else 16
     if len(shape) == 1:
-        return training.Trainer(method, networks.Unrolled(), config.learning_rate or 2e-2, batch_size)
+        return training.Trainer(
+            method, networks.Unrolled(), config.learning_rate or 2e-2, batch_size
+        )
     network = networks.Unrolled(networks.UNet((16,)), memory=2, trust=0.02)
-    return training.Trainer(method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True)
+    return training.Trainer(
+        method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True
+    )
 
 
 def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) -> tuple:
@@ -93,11 +108,15 @@ def _estimator(rules: Rules, choice: jax.Array, net: networks.Net) -> Estimator:
     return functools.partial(jax.lax.switch, choice, [rule.reconstruct for rule in rules], net)
 
 
-def _apply_tools(rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data) -> tuple:
+def _apply_tools(
+    rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data
+) -> tuple:
     return scoring.score_tools(key, _estimator(rules, choice, net), data.test)
 
 
-def _calibrate(rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data) -> tuple:
+def _calibrate(
+    rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data
+) -> tuple:
     estimator = _estimator(rules, choice, net)
     calibration = uq.calibrate(key, estimator, data.calibration.observations)
     return scoring.score_calibration(key, estimator, calibration, data.test, data.calibration)

@@ -53,7 +53,9 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
         config = dataclasses.replace(config, sizes=(signals[0].size,))
     # The signals are known by their content, so that the file may move but not change.
     digest = None if signals is None else hashlib.sha256(signals.tobytes()).hexdigest()[:16]
-    with records.claim(workdir, dataclasses.asdict(config) | {"signals": digest}, f"shard-{index}-{count}"):
+    with records.claim(
+        workdir, dataclasses.asdict(config) | {"signals": digest}, f"shard-{index}-{count}"
+    ):
         cells = config.cells()
         mine = cells[len(cells) * index // count : len(cells) * (index + 1) // count]
         _run_missing(config, workdir, mine, signals)
@@ -69,15 +71,21 @@ def _path(workdir: Path, cell: Cell) -> Path:
     return workdir / "cells" / f"{cell.name}.json"
 
 
-def _run_missing(config: Config, workdir: Path, cells: list[Cell], signals: np.ndarray | None) -> None:
+def _run_missing(
+    config: Config, workdir: Path, cells: list[Cell], signals: np.ndarray | None
+) -> None:
     missing = [cell for cell in cells if not _path(workdir, cell).exists()]
     groups = defaultdict(list)
     for cell in missing:
         # Cells run together only if their operators have one shape.
-        has_own_shape = cell.operator == "identity" or (cell.operator == "blurring" and (signals is not None or cell.size % 2))
+        has_own_shape = cell.operator == "identity" or (
+            cell.operator == "blurring" and (signals is not None or cell.size % 2)
+        )
         groups[cell.method, cell.size, has_own_shape and cell.operator].append(cell)
     size = cells_at_once(signals)
-    queues = [[group[i : i + size] for i in range(0, len(group), size)] for group in groups.values()]
+    queues = [
+        [group[i : i + size] for i in range(0, len(group), size)] for group in groups.values()
+    ]
     # Taking the groups in turn lets one compile while another runs.
     jobs = [job for turn in itertools.zip_longest(*queues) for job in turn if job]
 
@@ -88,7 +96,9 @@ def _run_missing(config: Config, workdir: Path, cells: list[Cell], signals: np.n
 
     pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
     try:
-        with tqdm(total=len(cells), initial=len(cells) - len(missing), desc="study", unit="cell") as bar:
+        with tqdm(
+            total=len(cells), initial=len(cells) - len(missing), desc="study", unit="cell"
+        ) as bar:
             for finished in as_completed([pool.submit(work, job) for job in jobs]):
                 bar.update(finished.result())
     finally:

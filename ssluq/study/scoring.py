@@ -27,17 +27,23 @@ def summarise(each: Scores) -> dict[str, dict[str, float]]:
     """A cell's scores from those of its signals: means, and the errors that judge them."""
     scores: dict[str, dict[str, float]] = {}
     for tool, values in each.items():
-        scores[tool] = {name: float(np.mean(value)) for name, value in values.items() if name != "coverage"}
+        scores[tool] = {
+            name: float(np.mean(value)) for name, value in values.items() if name != "coverage"
+        }
         if "coverage" in values:
             covered = dict(zip(LEVELS, np.transpose(values["coverage"]), strict=True))
-            scores[tool] |= {f"coverage_{level}": float(shares.mean()) for level, shares in covered.items()}
+            scores[tool] |= {
+                f"coverage_{level}": float(shares.mean()) for level, shares in covered.items()
+            }
             scores[tool]["coverage_90_stderr"] = _stderr(covered[90])
     truths, second_order = each["sure"]["truth"], scores["higher_order_sure"]
     scores["sure"]["bias_stderr"] = _stderr(each["sure"]["estimate"] - truths)
     # Covering all or none of a few signals does not make the rate certain.
     second_order["coverage_90_stderr"] = max(second_order["coverage_90_stderr"], 1 / len(truths))
     for tool in ("sure", "higher_order_sure"):
-        scores[tool]["signal_error"] = float(np.abs(each[tool]["estimate"] - truths).mean() / truths.mean())
+        scores[tool]["signal_error"] = float(
+            np.abs(each[tool]["estimate"] - truths).mean() / truths.mean()
+        )
     return scores
 
 
@@ -45,7 +51,9 @@ def _stderr(values: ArrayLike) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(np.size(values)))
 
 
-def score_tools(key: jax.Array, estimator: Estimator, test: Split) -> tuple[Scores, dict[str, jax.Array]]:
+def score_tools(
+    key: jax.Array, estimator: Estimator, test: Split
+) -> tuple[Scores, dict[str, jax.Array]]:
     """For each signal: the scores of the paper's four tools, and its estimate and margins."""
 
     def one(key: jax.Array, observation: Observation, x: jax.Array) -> tuple:
@@ -71,7 +79,10 @@ def score_tools(key: jax.Array, estimator: Estimator, test: Split) -> tuple[Scor
                 "projected_truth": in_range,
             },
             "higher_order_sure": _intervals(risk.interval, truth)
-            | {"squared_error": risk.squared_error, "squared_error_truth": (risk.value - truth) ** 2},
+            | {
+                "squared_error": risk.squared_error,
+                "squared_error_truth": (risk.value - truth) ** 2,
+            },
             "tweedie": _intervals(moments.interval, A(x))
             | {"estimate": moments.variance.mean(), "truth": truth, "y_mse": metrics.mse(y, A(x))},
             "bootstrap": _intervals(boot.interval, x)

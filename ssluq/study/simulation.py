@@ -45,7 +45,9 @@ def read_signals(path: Path, key: str | None) -> np.ndarray:
     if len(signals) < _FEWEST_SIGNALS:
         raise InputError(f"{path}: holds {len(signals)} signals; a study needs {_FEWEST_SIGNALS}")
     if not 8 <= signals[0].size <= MAX_SIZE:
-        raise InputError(f"{path}: signals have {signals[0].size} values; the limits are 8 and {MAX_SIZE}")
+        raise InputError(
+            f"{path}: signals have {signals[0].size} values; the limits are 8 and {MAX_SIZE}"
+        )
     if not np.ptp(signals):
         raise InputError(f"{path}: every value is the same")
     return signals / np.abs(signals).max()
@@ -81,7 +83,9 @@ def _operator(key: jax.Array, name: str, shape: tuple[int, ...]) -> operators.Op
 
 
 @jax.jit
-def _measure(key: jax.Array, signals: jax.Array, operator: operators.Operator, sigma: float) -> Data:
+def _measure(
+    key: jax.Array, signals: jax.Array, operator: operators.Operator, sigma: float
+) -> Data:
     measured = Batch.simulate(key, signals, operator, Gaussian(sigma))
     test, calibration = (min(count, len(signals) // 4) for count in (TEST, CALIBRATION))
     parts = slice(test), slice(test, test + calibration), slice(test + calibration, None)

@@ -38,7 +38,9 @@ def confidence(values: Sequence[float], stderrs: Sequence[float] = (0.0,)) -> In
     count, mean = len(values), float(np.mean(values))
     margin = 1.96 * np.sqrt(np.mean(np.square(stderrs)) / count)
     if count > 1:
-        margin = max(margin, special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5)
+        margin = max(
+            margin, special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5
+        )
     return Interval(mean, mean - margin, mean + margin)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ssluq.metrics import mse
 from ssluq.observation import Batch
 from ssluq.training.step import Model, State, Trainer
 
@@ -39,8 +40,9 @@ def train(
 
 def diverged(losses: jax.Array, data: Batch) -> jax.Array:
     """Whether training ended in NaNs, or above its start by more than the data's own power."""
+    power = data.map(lambda _, each: mse(each.y, 0.0, each.operator.mask), jax.random.key(0)).mean()
     tenth = max(len(losses) // 10, 1)
-    return ~(losses[-tenth:].mean() < losses[0] + jnp.mean(data.stacked.y**2))
+    return ~(losses[-tenth:].mean() < losses[0] + power)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -53,7 +53,11 @@ class Trainer:
     def _optimiser(self) -> optax.GradientTransformation:
         if self.orthogonalise:
             update = optax.contrib.muon(
-                1.0, beta=0.9, adam_b2=0.99, consistent_rms=0.2, muon_weight_dimension_numbers=_kernels
+                1.0,
+                beta=0.9,
+                adam_b2=0.99,
+                consistent_rms=0.2,
+                muon_weight_dimension_numbers=_kernels,
             )
             return optax.chain(optax.clip_by_global_norm(1.0), update)
         # One flat vector compiles and runs faster than a small update for each leaf.
@@ -69,11 +73,15 @@ class Trainer:
         """One update on `batch`, at `progress` (from 0 to 1) through training; and its loss."""
 
         def objective(net: Net) -> jax.Array:
-            return batch.map(functools.partial(self.method.loss, net), key, *targets, cost=None).mean()
+            return batch.map(
+                functools.partial(self.method.loss, net), key, *targets, cost=None
+            ).mean()
 
         loss, gradient = jax.value_and_grad(objective)(state.net)
         update, optimiser = self._optimiser.update(gradient, state.optimiser, state.net)
-        rate = self.learning_rate * jnp.clip(jnp.minimum(progress / 0.05, 1.5 * (1 - progress)), 0, 1)
+        rate = self.learning_rate * jnp.clip(
+            jnp.minimum(progress / 0.05, 1.5 * (1 - progress)), 0, 1
+        )
         net = optax.apply_updates(state.net, optax.tree.scale(rate, update))
         return State(net, optimiser), loss
 

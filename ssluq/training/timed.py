@@ -71,7 +71,9 @@ def train_for(
     step = _programs(trainer)[1]
     key = jax.random.key(seed)
     for task, run in zip(tasks, runs, strict=True):
-        jax.block_until_ready(step(run.state, run.average, key, 0, 0.0, 1.0, task.draw(np.random.default_rng(0))))
+        jax.block_until_ready(
+            step(run.state, run.average, key, 0, 0.0, 1.0, task.draw(np.random.default_rng(0)))
+        )
 
     def train_round(index: int, task: Task, run: Run, deadline: float) -> Run:
         number, state, average = run.rounds, run.state, run.average
@@ -80,7 +82,13 @@ def train_for(
         while (left := deadline - time.monotonic()) > 0 or not losses:
             progress = (number + 1 - max(left, 0) / (seconds / ROUNDS)) / ROUNDS
             state, average, loss = step(
-                state, average, own_key, steps + len(losses), progress, float(run.caution[0]), task.draw(random)
+                state,
+                average,
+                own_key,
+                steps + len(losses),
+                progress,
+                float(run.caution[0]),
+                task.draw(random),
             )
             losses.append(float(loss))
         history, held_out = run.history.copy(), task.validate(average)
@@ -96,18 +104,30 @@ def train_for(
     with ThreadPoolExecutor(len(tasks)) as pool:
         for _ in range(runs[0].rounds, ROUNDS):
             deadline += seconds / ROUNDS
-            runs = list(pool.map(train_round, range(len(tasks)), tasks, runs, [deadline] * len(tasks)))
+            runs = list(
+                pool.map(train_round, range(len(tasks)), tasks, runs, [deadline] * len(tasks))
+            )
             yield runs
 
 
 @functools.cache
 def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
     def step(
-        state: State, average: Net, key: jax.Array, count: int, progress: float, caution: float, batch: Batch
+        state: State,
+        average: Net,
+        key: jax.Array,
+        count: int,
+        progress: float,
+        caution: float,
+        batch: Batch,
     ) -> tuple[State, Net, jax.Array]:
         moved, loss = trainer.step(state, jax.random.fold_in(key, count), progress, batch)
         net = optax.incremental_update(moved.net, state.net, caution)
         # The average spans about the last 3% of the steps.
-        return moved.replace(net=net), optax.incremental_update(net, average, 30 / (30 + count)), loss
+        return (
+            moved.replace(net=net),
+            optax.incremental_update(net, average, 30 / (30 + count)),
+            loss,
+        )
 
     return quick_jit(lambda key, batch: trainer.init(key, batch[0])), quick_jit(step)

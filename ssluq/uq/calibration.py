@@ -37,7 +37,9 @@ def calibrated(
     calibration_key, estimate_key = jax.random.split(key)
     calibration = calibrate(calibration_key, estimator, observations, group, withheld=withheld)
     bars = observations.map(
-        lambda key, each: calibration.error_bars(each, estimator(key, each)).replace(calibration=None),
+        lambda key, each: calibration.error_bars(each, estimator(key, each)).replace(
+            calibration=None
+        ),
         estimate_key,
     )
     return bars.replace(calibration=calibration)
@@ -75,7 +77,13 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     errors = copies.estimates[:, 0] - evidence.truths
     weights = _fit_spread(key, observations, copies.estimates[:, 0], errors)
 
-    def survey(key: jax.Array, observation: Observation, hidden: jax.Array, estimates: jax.Array, error: jax.Array) -> tuple:
+    def survey(
+        key: jax.Array,
+        observation: Observation,
+        hidden: jax.Array,
+        estimates: jax.Array,
+        error: jax.Array,
+    ) -> tuple:
         operator = observation.operator
         signs = jax.random.rademacher(key, (8, *operator.shape), float)
 
@@ -86,7 +94,13 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
 
         squares, rows = jax.vmap(jax.vmap(predict))(hidden, estimates)
         in_range = jnp.mean(error * operator.backprojection(0.0)(operator(error)))
-        return squares[:, 0], rows, in_range, operator.leverage, observation.noise.variance(observation.y)
+        return (
+            squares[:, 0],
+            rows,
+            in_range,
+            operator.leverage,
+            observation.noise.variance(observation.y),
+        )
 
     # From here on the real data and the copies share an axis of two, in that order.
     hidden, estimates = (jnp.stack(pair, 1) for pair in zip(real[1:3], copies[1:3], strict=True))
@@ -106,7 +120,9 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     unmeasured, row_ratio = _compare(unseen)
 
     per_measured = divide(in_range.mean(), leverage.mean())
-    per_unmeasured = divide(jnp.maximum(jnp.mean(errors**2) - in_range.mean(), 0), 1 - leverage.mean())
+    per_unmeasured = divide(
+        jnp.maximum(jnp.mean(errors**2) - in_range.mean(), 0), 1 - leverage.mean()
+    )
     odds = jnp.clip(divide(per_measured, per_measured + per_unmeasured), 1e-4, 1 - 1e-4)
     share = measured_share(leverage, odds)
     normal = jax.random.normal(pixel_key, errors.shape)
@@ -114,17 +130,23 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     def model(inflation: Inflation, share: jax.Array) -> tuple[jax.Array, ...]:
         """One kind of direction: gain, floor, quantiles, and each copy's error and prediction."""
         ratio = divide(jnp.sum(share * errors**2), jnp.sum(share * squares))
-        gain, floor = _gain_and_floor(inflation, ratio, divide(jnp.sum(share * real_squares), share.sum()))
+        gain, floor = _gain_and_floor(
+            inflation, ratio, divide(jnp.sum(share * real_squares), share.sum())
+        )
         inflated = jnp.sqrt(divide(gain, ratio)) * errors + jnp.sqrt(floor) * normal
         variance = gain * squares + floor
         totals = [jax.vmap(jnp.sum)(share * v) for v in (inflated**2, variance)]
         return gain, floor, tabulate(divide(jnp.abs(inflated), jnp.sqrt(variance)), share), *totals
 
     kinds = jax.tree.map(lambda *pair: jnp.stack(pair), measured, unmeasured)
-    gains, floors, quantiles, actual, expected = jax.vmap(model)(kinds, jnp.stack([share, 1 - share]))
+    gains, floors, quantiles, actual, expected = jax.vmap(model)(
+        kinds, jnp.stack([share, 1 - share])
+    )
 
     # Hidden measurements also test the shape of the errors, level by level.
-    gain, floor = _gain_and_floor(unmeasured, row_ratio, Check(*(a[0] for a in unseen)).mean(rows[0]))
+    gain, floor = _gain_and_floor(
+        unmeasured, row_ratio, Check(*(a[0] for a in unseen)).mean(rows[0])
+    )
     rest = jnp.maximum(floor + noise, 0)
     simulated = jnp.sqrt(divide(gain, row_ratio)) * copies.errors
     simulated += jnp.sqrt(rest) * jax.random.normal(residual_key, simulated.shape)
@@ -140,12 +162,13 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     log_doubt = jnp.log1p(doubt)
     draws = jax.random.normal(ball_key, (math.ceil(4096 / len(ratios)), len(ratios)))
     vouched, unvouched_mse = vouch(vouch_key, observations, real.estimates[:, 0], group)
+    no_evidence = jnp.where(evidence.usable.any(), 0.0, jnp.inf)
     return Calibration(
         weights=weights,
         odds=odds,
         # What was never measured is likeliest at edges, but it may be anywhere: half of each.
         gains=jnp.append(gains, divide(unvouched_mse / 2, real_squares.mean())),
-        floors=jnp.append(floors, unvouched_mse / 2),
+        floors=jnp.append(floors, unvouched_mse / 2 + no_evidence),
         quantiles=jnp.vstack([quantiles, jnp.maximum(quantiles[1], ndtri((1 + LEVELS) / 2))]),
         ball=tabulate(ratios * jnp.exp(jnp.sqrt(log_doubt) * draws - log_doubt / 2), 1.0),
         doubt=jnp.sqrt(doubt + ratios.var()),
@@ -155,10 +178,14 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     )
 
 
-def _fit_spread(key: jax.Array, observations: Batch, estimates: jax.Array, errors: jax.Array) -> jax.Array:
+def _fit_spread(
+    key: jax.Array, observations: Batch, estimates: jax.Array, errors: jax.Array
+) -> jax.Array:
     some = slice(max(_REGRESSION_ENTRIES // errors[0].size, 1))
     features = observations.take(some).map(
-        lambda _, observation, estimate: spread.features(observation, estimate), key, estimates[some]
+        lambda _, observation, estimate: spread.features(observation, estimate),
+        key,
+        estimates[some],
     )
     return spread.fit(features, errors[some])
 
@@ -170,6 +197,8 @@ def _compare(checks: Check) -> tuple[Inflation, jax.Array]:
     return inflation(real, copies), copies.ratio
 
 
-def _gain_and_floor(inflation: Inflation, ratio: jax.Array, mean_square: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _gain_and_floor(
+    inflation: Inflation, ratio: jax.Array, mean_square: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     scale = inflation.scale * ratio
     return scale * (1 - inflation.flat), scale * inflation.flat * mean_square

@@ -38,6 +38,8 @@ def sure_conformal(
     def score(key: jax.Array, observation: Observation) -> jax.Array:
         operator = observation.operator
         lost = jnp.linalg.norm(operator.pinv(operator(probe)) - probe) / jnp.linalg.norm(probe)
-        return jnp.where(lost < 1e-2, sure(key, estimator, observation, projected=True).value, jnp.inf)
+        return jnp.where(
+            lost < 1e-2, sure(key, estimator, observation, projected=True).value, jnp.inf
+        )
 
     return conformal_quantile(observations.map(score, key), level)

@@ -71,7 +71,9 @@ def third_moment(
         slope = lambda z: jax.jvp(h, (z,), (along_u,))[1]  # noqa: E731
         return u * v * jax.jvp(slope, (y,), (along_v,))[1]
 
-    return jacobian.probe(probe_key, curvature, y, probes or jacobian.Probes.default(y.shape)).mean(0)
+    return jacobian.probe(probe_key, curvature, y, probes or jacobian.Probes.default(y.shape)).mean(
+        0
+    )
 
 
 @linalg.full_precision()

@@ -76,9 +76,11 @@ def rehearse(
     key: jax.Array, estimator: Estimator, observations: Batch, group: Group, withheld: ArrayLike
 ) -> Evidence:
     """Gathers the evidence in three rounds: real data, plain copies, and matched copies."""
-    sure_key, copy_key = jax.random.split(key)
+    sure_key, copy_key, run_key = jax.random.split(key, 3)
+    # Every round hides the same entries, so that their luck cancels in the comparison.
+    run_keys = jax.random.split(run_key, len(observations))
     first = observations[0]
-    per_split = len(observations) * max(HIDDEN_SHARE * first.y.size, 1)
+    per_split = len(observations) * max(HIDDEN_SHARE * math.prod(first.operator.split_shape), 1)
     splits = min(math.ceil(_WANTED_RESIDUALS / per_split), _MOST_SPLITS)
     splits = 0 if first.operator.complete else splits
 
@@ -95,17 +97,21 @@ def rehearse(
     usable = support & withheld
 
     def play(is_real: ArrayLike, signals: jax.Array, extent: ArrayLike, key: jax.Array) -> tuple:
-        def one(key: jax.Array, observation: Observation, signal: jax.Array, usable: jax.Array) -> tuple:
-            group_key, noise_key, run_key = jax.random.split(key, 3)
+        def one(
+            key: jax.Array, observation: Observation, signal: jax.Array, usable: jax.Array, run_key: jax.Array
+        ) -> tuple:
+            group_key, noise_key = jax.random.split(key)
             operator, narrowed = observation.operator, group.narrowed(extent)
             truth = narrowed.apply(group_key, signal)
-            y = jnp.where(is_real, observation.y, observation.noise.sample(noise_key, operator(truth)))
+            y = jnp.where(
+                is_real, observation.y, observation.noise.sample(noise_key, operator(truth))
+            )
             hidden, estimates = _run(run_key, estimator, observation.with_y(y), usable, splits)
             errors = jax.vmap(operator)(estimates) - jnp.where(is_real, y, operator(truth))
             miss = narrowed.invert(group_key, estimates[0] - truth)
             return World(y, hidden, estimates, errors), truth, miss
 
-        return observations.map(one, key, signals, usable, cost=splits + 1)
+        return observations.map(one, key, signals, usable, run_keys, cost=splits + 1)
 
     def next_round(state: tuple, turn: tuple) -> tuple[tuple, tuple]:
         index, key = turn

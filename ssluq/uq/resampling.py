@@ -66,7 +66,11 @@ def bootstrap(
         simulated = Observation.simulate(noise_key, moved, operator, observation.noise)
         error = estimator(estimator_key, simulated) - moved
         measured = operator.pinv(operator(error))
-        return group.invert(group_key, error), jnp.mean(measured**2), jnp.mean((error - measured) ** 2)
+        return (
+            group.invert(group_key, error),
+            jnp.mean(measured**2),
+            jnp.mean((error - measured) ** 2),
+        )
 
     keys = jax.random.split(sample_key, samples)
     errors, in_range, in_null = chunked_map(draw, keys, estimate.size)

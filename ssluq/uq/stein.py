@@ -131,7 +131,9 @@ def _risk(
         square = v * W(J(Sigma(stein))) if second_order else stein**2
         return counted * v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
 
-    traces, squares = jacobian.probe(probe_key, forms, y, probes or jacobian.Probes.default(y.shape))
+    traces, squares = jacobian.probe(
+        probe_key, forms, y, probes or jacobian.Probes.default(y.shape)
+    )
     weighted = W(y - h)
     # Nearly equal terms cancel entry by entry, before the sum loses their digits.
     terms = (y - h) * weighted + traces.mean(0)

@@ -58,7 +58,9 @@ def vouch(key: jax.Array, observations: Batch, estimates: jax.Array, group: Grou
     measured, noise, response = (masked_mean(p, weakest) for p in (measured, noise, response))
     # Two standard errors keep the bound safe where noise drowns those directions.
     draws = weakest.sum() * min(len(observations), _PROBES) / 4
-    signal = linalg.divide(jnp.maximum(measured - noise, 0) + 2 * measured / jnp.sqrt(draws), response)
+    signal = linalg.divide(
+        jnp.maximum(measured - noise, 0) + 2 * measured / jnp.sqrt(draws), response
+    )
     return Vouching(1 - unvouched.mean(), jnp.mean(unvouched * (signal + estimated)))
 
 

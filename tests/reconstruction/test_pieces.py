@@ -1,0 +1,119 @@
+"""Tiles, folds and scans: the geometry that the error estimates rest on."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from ssluq import InputError, methods, networks, noise, operators, reconstruction
+from ssluq.reconstruction import plan
+from ssluq.reconstruction.holdout import Holdout, Sampler
+from ssluq.reconstruction.tiling import tiles
+
+RANDOM = np.random.default_rng(0)
+
+
+def scan_of(shape, **options):
+    return reconstruction.image_scans({"a": RANDOM.normal(size=shape)}, sigma=1.0, **options)[0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tile_cores_cover_a_frame_once_and_keep_their_halo(seed):
+    shape = np.random.default_rng(seed).integers(16, 900, 2)
+    count, frame = np.zeros(shape), np.arange(shape.prod()).reshape(shape)
+    pieces = tiles(tuple(shape), 128, 24)
+    for window, core, inner in pieces:
+        count[core] += 1
+        np.testing.assert_array_equal(frame[window][inner], frame[core])
+        for outer, kept, size in zip(window, core, shape, strict=True):
+            assert outer.start % 8 == 0
+            assert outer.start == 0 or kept.start - outer.start >= 24
+            assert outer.stop == size or outer.stop - kept.stop >= 24
+    assert (count == 1).all()
+    assert len({frame[tile.window].shape for tile in pieces}) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 37, 90, 1), (3, 700, 1100, 1), (9, 20, 20, 1)])
+def test_no_network_contributes_where_it_trained(shape):
+    scan = scan_of(shape)
+    holdout = Holdout.choose([scan])
+    for network in range(2):
+        trained = np.zeros(shape, bool)
+        for frame, window in holdout.regions(scan, network):
+            trained[frame][window] = True
+        assert trained.mean() > 0.4
+        for frame in range(shape[0]):
+            weights = holdout.weights(scan, frame)
+            np.testing.assert_allclose(sum(weights), 1)
+            assert not (weights[network] * trained[frame]).any()
+
+
+def test_a_copy_of_a_file_shares_its_folds():
+    image = RANDOM.normal(size=(9, 20, 20, 1))
+    first, second = reconstruction.image_scans({"a": image, "b": image.copy()}, sigma=1.0)
+    holdout = Holdout.choose([first, second])
+    assert holdout.regions(first, 0) == holdout.regions(second, 0)
+
+
+def test_crops_stay_inside_their_regions():
+    image = np.zeros((60, 60))
+    image[:30, 30:] = 1
+    (scan,) = reconstruction.image_scans({"a": image}, sigma=1.0)
+    sampler = Sampler([(scan, 0, (slice(0, 30), slice(30, 60)))], 24)
+    assert all((sampler.draw(RANDOM)[2].y > 0).all() for _ in range(50))
+
+
+@pytest.mark.parametrize(("factor", "kernel_shape"), [(1, (5, 3)), (2, (4, 7)), (3, (5, 5))])
+def test_a_blurred_window_is_consistent_with_any_boundary(factor, kernel_shape):
+    kernel, scene = RANDOM.random(kernel_shape), RANDOM.random((42 * factor, 45 * factor))
+    blurred = ndimage.convolve(scene, kernel / kernel.sum())[::factor, ::factor]
+    (scan,) = reconstruction.image_scans(
+        {"a": blurred[5:-5, 5:-5]}, kernel=3 * kernel, factor=factor, sigma=1.0
+    )
+    observation = scan.observation(0, (slice(0, 20), slice(7, 30)))
+    top, left = (5 - scan.border) * factor, (12 - scan.border) * factor
+    truth = scene[top : top + 20 * factor, left : left + 23 * factor, None]
+    predicted = observation.operator((truth - scan.units.offset) / scan.units.scale)
+    np.testing.assert_allclose(predicted, observation.y, atol=1e-5)
+    assert observation.operator.support.mean() > 0.4
+
+
+def test_files_with_unlike_noise_get_one_form_with_their_own_variances():
+    ramp = np.tile(np.linspace(20, 200, 256), (256, 1))
+    files = {
+        "gaussian": ramp + 5 * RANDOM.normal(size=ramp.shape),
+        "poisson": 1000 * RANDOM.poisson(ramp),
+    }
+    gaussian, poisson = reconstruction.image_scans(files)
+    assert jax.tree.structure(gaussian.noise) == jax.tree.structure(poisson.noise)
+    for scan, expected in ((gaussian, 25), (poisson, 1e6 * ramp.mean())):
+        variance = scan.observation(0).noise_variance * scan.units.scale**2
+        assert variance == pytest.approx(expected, rel=0.05)
+
+
+def test_the_default_follows_the_operator_and_the_noise():
+    ramp = np.tile(np.linspace(0.5, 3, 256), (256, 1))
+
+    def chosen(values, **options):
+        return plan.choose(reconstruction.image_scans({"a": values}, **options), 1).trainer
+
+    assert chosen(RANDOM.poisson(50 * ramp)).method == methods.SURE()
+    assert isinstance(chosen(RANDOM.poisson(ramp)).network, networks.FilterBank)
+    masked = chosen(ramp, mask=RANDOM.random(ramp.shape) < 0.5, sigma=0.1)
+    assert isinstance(masked.method, methods.EquivariantSplitting)
+
+
+def test_splitting_is_refused_under_correlated_noise():
+    scans = reconstruction.image_scans(
+        {"a": ndimage.gaussian_filter(RANDOM.normal(size=(200, 200)), 0.8)}
+    )
+    assert isinstance(scans[0].noise, noise.Correlated)
+    with pytest.raises(InputError, match="a: its noise is correlated"):
+        plan.choose(scans, 1, "noise2self")
+
+
+def test_a_tall_matrix_shows_its_own_noise_level():
+    a = RANDOM.normal(size=(30, 10))
+    ys = RANDOM.normal(size=(200, 10)) @ a.T + 0.3 * RANDOM.normal(size=(200, 30))
+    (scan,) = reconstruction.operator_scans({"a": ys}, operators.matrix(a))
+    assert scan.noise.sigma == pytest.approx(0.3, rel=0.04)
