@@ -13,7 +13,7 @@ from ssluq.io import arrays
 from ssluq.operators import coils
 
 CENTRAL_LINES, RANDOM_LINES = 20, 25
-MINUTES = 4
+MINUTES = 2
 
 
 def undersampled(setting: common.Setting) -> tuple[np.ndarray, np.ndarray]:

@@ -2,5 +2,6 @@
 
 from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
+from ssluq.networks.shrinkage import Shrinkage
 
-__all__ = ["Denoiser", "FilterBank", "Net", "ResNet", "UNet", "Unrolled"]
+__all__ = ["Denoiser", "FilterBank", "Net", "ResNet", "Shrinkage", "UNet", "Unrolled"]

@@ -65,6 +65,11 @@ class Operator(struct.PyTreeNode):
         return False
 
     @property
+    def field_of_view(self) -> ArrayLike:
+        """Where x may be non-zero. Cropped coil maps, for one, declare the rest to be empty."""
+        return True
+
+    @property
     def leverage(self) -> jax.Array:
         """Roughly how fully each entry of x is measured, from 0 to 1: the diagonal of A†A."""
         signs = jax.random.rademacher(jax.random.key(0), self.shape, float)
@@ -90,7 +95,7 @@ class Operator(struct.PyTreeNode):
         return lambda y: linalg.chebyshev(
             lambda x: self.normal(x) + damping * x,
             self.adjoint(y),
-            damping + 1.5 * top / steps**2,
+            jnp.maximum(damping, 1.5 * top / steps**2),
             damping + top,
             steps,
         )
@@ -138,6 +143,10 @@ class _Transformed(Operator):
     @property
     def split_shape(self) -> tuple[int, ...]:
         return self.inner.split_shape
+
+    @property
+    def field_of_view(self) -> ArrayLike:
+        return self.group.invert(self.key, jnp.ones(self.shape) * self.inner.field_of_view)
 
     def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
         return self.inner.restrict(self.mask).split(key, share)

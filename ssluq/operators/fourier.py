@@ -1,5 +1,7 @@
 """Cartesian multi-coil MRI."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +32,8 @@ class Mri(Operator):
 
     maps: jax.Array
 
+    backprojection_steps: ClassVar[int] = 6
+
     @property
     def output_shape(self) -> tuple[int, ...]:
         return self.maps.shape[-4:]
@@ -39,10 +43,12 @@ class Mri(Operator):
         return jnp.sqrt(jnp.square(self.maps).sum((2, 3)).max())
 
     @property
+    def field_of_view(self) -> ArrayLike:
+        return jnp.any(self.maps != 0, axis=(2, 3))[..., None]
+
+    @property
     def leverage(self) -> jax.Array:
-        # Where no coil is sensitive there is no signal to miss, by the definition of the maps.
-        seen = jnp.any(self.maps != 0, axis=(2, 3))[..., None]
-        return jnp.broadcast_to(jnp.where(seen, self.support.mean(), 1.0), self.shape)
+        return jnp.full(self.shape, self.support.mean())
 
     def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
         # The few samples at the centre hold most of the energy, so they always stay visible.

@@ -1,17 +1,15 @@
 """Cartesian MRI that samples whole lines, in the form that is cheapest to train on."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.scipy.linalg import cho_factor, cho_solve
 from jax.typing import ArrayLike
 
-from ssluq.linalg import LinearMap, full_precision
+from ssluq.linalg import full_precision
 from ssluq.operators.base import Operator
-from ssluq.operators.fourier import to_complex, to_real
-
-_LEAST_DAMPING = 3e-3
 
 
 class Lines(Operator):
@@ -32,6 +30,8 @@ class Lines(Operator):
     outer: jax.Array
     transposed: bool = struct.field(pytree_node=False)
 
+    backprojection_steps: ClassVar[int] = 6
+
     @property
     def output_shape(self) -> tuple[int, ...]:
         readout, coils = self.maps.shape[-4:-2]
@@ -42,11 +42,13 @@ class Lines(Operator):
         return jnp.sqrt(jnp.square(self.maps).sum((1, 2)).max())
 
     @property
+    def field_of_view(self) -> ArrayLike:
+        return self._oriented(jnp.any(self.maps != 0, axis=(1, 2))[..., None])
+
+    @property
     def leverage(self) -> jax.Array:
-        # Where no coil is sensitive there is no signal to miss, by the definition of the maps.
-        seen = self._oriented(jnp.any(self.maps != 0, axis=(1, 2))[..., None])
         share = self.support[0, :, 0, 0].sum() / self.maps.shape[-1]
-        return jnp.broadcast_to(jnp.where(seen, share, 1.0), self.shape)
+        return jnp.full(self.shape, share)
 
     @property
     def split_shape(self) -> tuple[int, ...]:
@@ -82,24 +84,6 @@ class Lines(Operator):
     @full_precision()
     def adjoint(self, y: jax.Array) -> jax.Array:
         return self._decode(jnp.where(self.mask, y, 0).swapaxes(1, 2).reshape(len(y), y.shape[2], -1))
-
-    @full_precision()
-    def backprojection(self, damping: ArrayLike) -> LinearMap:
-        """Exact, by one Cholesky factor for each readout position."""
-        size = self.maps.shape[-1]
-        fourier = to_complex(self.transform[:size].reshape(size, -1, 2))
-        aliasing = (fourier.conj() * self.support[0, :, 0, 0]) @ fourier.T
-        diagonal = (damping + _LEAST_DAMPING * jnp.square(self.norm)) * jnp.eye(size)
-        maps = to_complex(jnp.moveaxis(self.maps, 2, -1))
-        # Loops keep LAPACK unbatched; see `linalg.inverse`.
-        factors = jax.lax.map(lambda s: cho_factor(s.conj().T @ s * aliasing + diagonal, lower=True)[0], maps)
-
-        def backproject(y: jax.Array) -> jax.Array:
-            rows = to_complex(self._oriented(self.adjoint(y)))
-            solved = jax.lax.map(lambda pair: cho_solve((pair[0], True), pair[1]), (factors, rows))
-            return self._oriented(to_real(solved))
-
-        return backproject
 
 
 def as_lines(kspace: np.ndarray, maps: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Lines] | None:

@@ -21,7 +21,7 @@ from ssluq.reconstruction.model import TrainedModel, channels_of
 from ssluq.reconstruction.scans import Scan
 from ssluq.training import Trainer, timed
 
-_CROP, _STRIP = 48, 24
+_CROP, _STRIP = 48, 40
 _VALIDATION_ENTRIES = 2**17
 
 

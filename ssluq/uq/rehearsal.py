@@ -102,7 +102,7 @@ def rehearse(
         ) -> tuple:
             group_key, noise_key = jax.random.split(key)
             operator, narrowed = observation.operator, group.narrowed(extent)
-            truth = narrowed.apply(group_key, signal)
+            truth = narrowed.apply(group_key, signal) * operator.field_of_view
             y = jnp.where(
                 is_real, observation.y, observation.noise.sample(noise_key, operator(truth))
             )

@@ -50,6 +50,7 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
         noise = jnp.sqrt(observation.noise_variance)
     detail = [jnp.sqrt(energy) for energy in (edges, *smooth(edges, *_WIDTHS))]
     sizes = jnp.stack(jnp.broadcast_arrays(jnp.ones_like(estimate), noise, *detail), -1)
+    sizes *= jnp.asarray(observation.operator.field_of_view)[..., None]
     if observation.operator.complete:
         return sizes
     missing = 1 - observation.operator.leverage
