@@ -104,7 +104,11 @@ def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -
     _, jvp = jax.linearize(function, x)
     sizes = np.array(x.shape[:2])
     furthest = 0
-    for pixel in [0 * sizes, sizes - 1, *np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes))]:
+    for pixel in [
+        0 * sizes,
+        sizes - 1,
+        *np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes)),
+    ]:
         reached = np.argwhere(jvp(jnp.zeros_like(x).at[tuple(pixel)].set(1.0)))[:, : len(sizes)]
         furthest = max(furthest, int(np.abs(reached - pixel).max(initial=0)))
     return furthest

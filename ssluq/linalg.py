@@ -58,7 +58,9 @@ def conjugate_gradient(
     def transposed(matvec: LinearMap, c: jax.Array) -> tuple[jax.Array, jax.Array]:
         return solve(matvec, solve(matvec, matvec(c))[0])
 
-    return Solution(*jax.lax.custom_linear_solve(matvec, b, solve, transposed, symmetric=True, has_aux=True))
+    return Solution(
+        *jax.lax.custom_linear_solve(matvec, b, solve, transposed, symmetric=True, has_aux=True)
+    )
 
 
 def inverse(matrix: jax.Array) -> jax.Array:

@@ -15,7 +15,9 @@ def masked_mean(values: ArrayLike, mask: ArrayLike) -> jax.Array:
 
 def mse(estimate: ArrayLike, truth: ArrayLike, mask: ArrayLike = True) -> jax.Array:
     """Mean squared error, over the entries of `mask`."""
-    return masked_mean(jnp.square(jnp.where(mask, jnp.subtract(jnp.multiply(estimate, 1.0), truth), 0)), mask)
+    return masked_mean(
+        jnp.square(jnp.where(mask, jnp.subtract(jnp.multiply(estimate, 1.0), truth), 0)), mask
+    )
 
 
 def psnr(mse: ArrayLike, peak: ArrayLike = 1.0) -> jax.Array:

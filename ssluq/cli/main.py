@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from ssluq.cli import reconstruct, study
+from ssluq.cli import parsing, reconstruct, study
 from ssluq.errors import InputError, check_name
 
 COMMANDS = {"study": study, "reconstruct": reconstruct}
@@ -33,14 +33,16 @@ def _dispatch(arguments: Sequence[str]) -> None:
         return
     check_name("command", arguments[0], COMMANDS)
     command = COMMANDS[arguments[0]]
-    values = command.define_flags()
+    values = parsing.define(command.FLAGS, command.REQUIRED)
     if _HELP & set(arguments):
-        print(command.__doc__, values.get_help(include_special_flags=False), sep="\n")
+        print(command.__doc__, values.module_help(parsing).split(":", 1)[1], sep="\n")
         return
     _, *stray = values(arguments)
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}: flags are written --name=value")
-    command.run(values)
+    command.run(
+        {name: each for name, each in values.flag_values_dict().items() if each is not None}
+    )
 
 
 def run() -> None:

@@ -2,59 +2,48 @@
 
 import dataclasses
 from pathlib import Path
-
-from absl import flags
+from typing import Any
 
 import ssluq
-from ssluq.cli.parsing import convert, given_flags
+from ssluq.cli.parsing import convert
 from ssluq.errors import InputError
 
-
-def define_flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    for define, name, description in (
-        (flags.DEFINE_string, "workdir", "Folder for the results. A killed run resumes from it."),
-        (
-            flags.DEFINE_list,
-            "methods",
-            "Default: noise2self,ei,ssdu,noisier2noise. Also: sure, unsure, r2r, neighbor2neighbor, equivariant_splitting, supervised.",
-        ),
-        (flags.DEFINE_list, "operators", "Default: gaussian,subsampling,blurring. Also: identity."),
-        (flags.DEFINE_list, "sigmas", "Noise levels. Default: 0.01,0.05,0.1,0.2,0.5,1."),
-        (
-            flags.DEFINE_list,
-            "sizes",
-            "Signal lengths. The grid runs at 32, or else at the first; the others run at one operator and noise level. Default: 16,32,64,128.",
-        ),
-        (flags.DEFINE_integer, "trials", "Repeats with new signals and operators. Default: 5."),
-        (flags.DEFINE_integer, "seed", "Default: 42."),
-        (
-            flags.DEFINE_string,
-            "signals",
-            "A file of your own signals or small images, along its first axis. They are scaled to a peak of 1, and sigmas are on that scale.",
-        ),
-        (flags.DEFINE_string, "key", "Which array of the signals file."),
-        (flags.DEFINE_integer, "steps", "Training steps for each network. Default: 200."),
-        (flags.DEFINE_float, "learning_rate", "Default: 0.02 for signals, 0.01 for images."),
-        (flags.DEFINE_bool, "quick", "Start from a small grid."),
-        (
-            flags.DEFINE_string,
-            "shard",
-            "I/N runs share I (from 0) of N. The last to finish merges.",
-        ),
-    ):
-        define(name, None, description, flag_values=values)  # type: ignore[operator]
-    flags.mark_flag_as_required("workdir", values)
-    return values
+REQUIRED = ("workdir",)
+FLAGS = {
+    "workdir": (str, "Folder for the results. A killed run resumes from it."),
+    "methods": (
+        list,
+        "Default: noise2self,ei,ssdu,noisier2noise. Also: sure, unsure, r2r, neighbor2neighbor, "
+        "equivariant_splitting, supervised.",
+    ),
+    "operators": (list, "Default: gaussian,subsampling,blurring. Also: identity."),
+    "sigmas": (list, "Noise levels. Default: 0.01,0.05,0.1,0.2,0.5,1."),
+    "sizes": (
+        list,
+        "Signal lengths. The grid runs at 32, or else at the first; the others run at one "
+        "operator and noise level. Default: 16,32,64,128.",
+    ),
+    "trials": (int, "Repeats with new signals and operators. Default: 5."),
+    "seed": (int, "Default: 42."),
+    "signals": (
+        str,
+        "A file of your own signals or small images, along its first axis. They are scaled to a "
+        "peak of 1, and sigmas are on that scale.",
+    ),
+    "key": (str, "Which array of the signals file."),
+    "steps": (int, "Training steps for each network. Default: 200."),
+    "learning_rate": (float, "Default: 0.02 for signals, 0.01 for images."),
+    "quick": (bool, "Start from a small grid."),
+    "shard": (str, "I/N runs share I (from 0) of N. The last to finish merges."),
+}
 
 
-def run(values: flags.FlagValues) -> None:
-    given = given_flags(values)
+def run(given: dict[str, Any]) -> None:
     workdir, quick = Path(given.pop("workdir")), given.pop("quick", False)
     shard = convert("shard", given.pop("shard", "0/1").split("/"), int)
     if len(shard) != 2:
         raise InputError("--shard is written I/N, such as 0/4")
-    for name, kind in dict(methods=str, operators=str, sigmas=float, sizes=int).items():
+    for name, kind in {"methods": str, "operators": str, "sigmas": float, "sizes": int}.items():
         if name in given:
             given[name] = convert(name, given[name], kind)
     if "signals" in given:

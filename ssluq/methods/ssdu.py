@@ -41,5 +41,7 @@ class SSDU(Method):
         operator = observation.operator
         splits = jax.vmap(lambda key: operator.split(key, self.share))
         hidden = splits(jax.random.split(key, self.splits))
-        parts = jax.vmap(lambda index: operator.part(index, self.splits))(jax.numpy.arange(self.splits))
+        parts = jax.vmap(lambda index: operator.part(index, self.splits))(
+            jax.numpy.arange(self.splits)
+        )
         return blind_average(net, observation, hidden | (parts & ~hidden.any(0)))

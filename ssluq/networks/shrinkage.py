@@ -30,7 +30,9 @@ def shrink(x: jax.Array, thresholds: jax.Array) -> jax.Array:
         energy = jnp.sum(details**2, axis=1, keepdims=True)
         levels.append(details * energy / (energy + threshold**2))
     for level, details in reversed(list(enumerate(levels))):
-        approximation = merge(merge(jnp.concatenate([approximation, details]), 2**level, -2), 2**level, -1)
+        approximation = merge(
+            merge(jnp.concatenate([approximation, details]), 2**level, -2), 2**level, -1
+        )
     return approximation[0]
 
 
@@ -57,21 +59,42 @@ class Shrinkage(nn.Module):
         backproject = operator.backprojection(self.damping * jnp.square(operator.norm))
         # Thresholds fall from the size of the signal to that of the noise, and by half a level.
         last = jnp.maximum(3 * jnp.sqrt(observation.noise_variance) / operator.norm, 0.02)
-        learned = _SCALAR_SPEED * self.param("thresholds", nn.initializers.zeros, (count, self.levels))
-        schedule = jnp.geomspace(jnp.maximum(last, 0.4), last, count)[:, None] * 0.5 ** np.arange(self.levels)
+        learned = _SCALAR_SPEED * self.param(
+            "thresholds", nn.initializers.zeros, (count, self.levels)
+        )
+        schedule = jnp.geomspace(jnp.maximum(last, 0.4), last, count)[:, None] * 0.5 ** np.arange(
+            self.levels
+        )
         thresholds = (schedule * jnp.exp(learned)).reshape(self.rounds, self.steps, self.levels)
 
         x = jnp.atleast_3d(backproject(observation.y))
         state = x, x
         for round_thresholds in thresholds:
             output = self.body(state[0], self.levels + x.shape[-1])
-            local, correction = jnp.moveaxis(jnp.exp(2 * jnp.tanh(output[..., : self.levels])), -1, 0), output[..., self.levels :] / 40
+            local, correction = (
+                jnp.moveaxis(jnp.exp(2 * jnp.tanh(output[..., : self.levels])), -1, 0),
+                output[..., self.levels :] / 40,
+            )
 
-            def step(state: tuple, threshold: jax.Array, local: jax.Array = local, correction: jax.Array = correction) -> tuple:
+            def step(
+                state: tuple,
+                threshold: jax.Array,
+                local: jax.Array = local,
+                correction: jax.Array = correction,
+            ) -> tuple:
                 x, previous = state
                 ahead = jnp.moveaxis(x + 0.7 * (x - previous), -1, 0)
-                z = jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local), 0, -1) + correction
-                return (z + jnp.atleast_3d(backproject(observation.y - operator(z.reshape(operator.shape)))), x), None
+                z = (
+                    jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local), 0, -1)
+                    + correction
+                )
+                return (
+                    z
+                    + jnp.atleast_3d(
+                        backproject(observation.y - operator(z.reshape(operator.shape)))
+                    ),
+                    x,
+                ), None
 
             # The convolutions stay outside the loop, where their gradient is fast.
             state, _ = jax.lax.scan(step, state, round_thresholds)

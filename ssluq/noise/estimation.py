@@ -174,7 +174,7 @@ def _result(
 
 
 def _model(file: Sample, lines: Lines, found: Correlation) -> tuple[Noise, str, bool]:
-    """The independent noise with the fitted variances, its name, and whether it includes clipping."""
+    """The independent noise that was fitted, its name, and whether it allows for clipping."""
     fitted = [line for line in lines if line and _is_noise(line)]
     if not fitted:
         raise InputError(

@@ -69,10 +69,16 @@ class Lines(Operator):
     def _encode(self, x: jax.Array) -> jax.Array:
         (a, b), x = jnp.moveaxis(self.maps, 2, 0), self._oriented(x)[:, None]
         real, imaginary = x[..., 0], x[..., 1]
-        return jnp.concatenate([a * real - b * imaginary, a * imaginary + b * real], -1) @ self.transform
+        return (
+            jnp.concatenate([a * real - b * imaginary, a * imaginary + b * real], -1)
+            @ self.transform
+        )
 
     def _decode(self, lines: jax.Array) -> jax.Array:
-        (a, b), (real, imaginary) = jnp.moveaxis(self.maps, 2, 0), jnp.split(lines @ self.transform.T, 2, -1)
+        (a, b), (real, imaginary) = (
+            jnp.moveaxis(self.maps, 2, 0),
+            jnp.split(lines @ self.transform.T, 2, -1),
+        )
         parts = (a * real + b * imaginary).sum(1), (a * imaginary - b * real).sum(1)
         return self._oriented(jnp.stack(parts, -1))
 
@@ -83,10 +89,14 @@ class Lines(Operator):
 
     @full_precision()
     def adjoint(self, y: jax.Array) -> jax.Array:
-        return self._decode(jnp.where(self.mask, y, 0).swapaxes(1, 2).reshape(len(y), y.shape[2], -1))
+        return self._decode(
+            jnp.where(self.mask, y, 0).swapaxes(1, 2).reshape(len(y), y.shape[2], -1)
+        )
 
 
-def as_lines(kspace: np.ndarray, maps: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Lines] | None:
+def as_lines(
+    kspace: np.ndarray, maps: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, Lines] | None:
     """The complex measurements and their operator, or None unless `mask` is of whole lines.
 
     `kspace` and `maps` are complex (height, width, coils). The noise stays white.

@@ -11,7 +11,7 @@ from ssluq import operators
 from ssluq.errors import blaming
 from ssluq.io import arrays
 from ssluq.io.arrays import ImageFile
-from ssluq.reconstruction import preparation
+from ssluq.reconstruction import checks, mri, preparation
 from ssluq.reconstruction.config import Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.scans import Scan
@@ -36,7 +36,7 @@ def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[Imag
     kernel = None if config.kernel is None else np.atleast_2d(arrays.read_array(config.kernel))
     if kernel is not None:
         with blaming(config.kernel):
-            preparation.check_kernel(kernel)
+            checks.check_kernel(kernel)
     scans = preparation.image_scans(
         {str(file.path): file.images for file in files},
         mask=_mask(config),
@@ -52,7 +52,7 @@ def _mask(config: Config) -> np.ndarray | None:
         return None
     mask = arrays.read_array(config.mask)
     with blaming(config.mask):
-        preparation.check_mask(mask)
+        checks.check_mask(mask)
     return mask
 
 
@@ -63,9 +63,7 @@ def _mri_scan(config: Config, file: ImageFile) -> Scan:
         else arrays.read_images(config.maps, None, config.axes, "kspace").images
     )
     mask = file.mask if config.mask is None else _mask(config)
-    return preparation.mri_scan(
-        str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma
-    )
+    return mri.mri_scan(str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma)
 
 
 def _read_vectors(
@@ -149,7 +147,7 @@ def images_of(result: Result, file: ImageFile) -> dict[str, np.ndarray]:
 
 
 def peak(file: ImageFile, reconstruction: np.ndarray) -> float:
-    """The peak for PSNR: the full scale of the bits that an integer image uses, else its largest value."""
+    """For PSNR: the full scale of the bits that an integer image uses, else the largest value."""
     if file.kind == "image" and file.dtype.kind == "u" and file.images.any():
         return 2.0 ** max(int(file.images.max()).bit_length(), 8) - 1
     return float(np.abs(reconstruction).max())

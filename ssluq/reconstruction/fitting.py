@@ -16,7 +16,7 @@ from ssluq.networks import Net
 from ssluq.observation import Batch, Observation
 from ssluq.operators.lines import Lines
 from ssluq.reconstruction import plan as planning
-from ssluq.reconstruction.holdout import Holdout, Sampler
+from ssluq.reconstruction.holdout import Holdout, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
 from ssluq.reconstruction.scans import Scan
 from ssluq.training import Trainer, timed
@@ -33,7 +33,7 @@ def fit(
     seed: int = 0,
     checkpoint_folder: Path | None = None,
 ) -> TrainedModel:
-    """Trains on the scans alone, for this long. With `checkpoint_folder` it resumes after a kill."""
+    """Trains on the scans alone. With a `checkpoint_folder` it resumes after a kill."""
     trainer, group, reason = planning.choose(scans, minutes, method)
     holdout = Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
@@ -72,19 +72,10 @@ def check(scans: Sequence[Scan], minutes: float, method: str | None) -> None:
         sampler(scans, holdout, network, _CROP)
 
 
-def sampler(
-    scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int
-) -> Sampler | None:
-    """Draws from where `network` trains, or returns None if that is nowhere."""
-    regions = [(scan, *region) for scan in scans for region in holdout.regions(scan, network)]
-    return Sampler(regions, side) if regions else None
-
-
 def _task(
     scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int
 ) -> timed.Task:
     own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
-    assert own is not None and other is not None
     withheld = functools.cache(holdout.withheld)
 
     def draw_one(random: np.random.Generator) -> Observation:
@@ -94,7 +85,9 @@ def _task(
         if isinstance(observation.operator, Lines):
             top = random.integers(max(len(observation.y) - _STRIP, 0) + 1)
             rows = slice(top, top + _STRIP)
-            return Observation(observation.y[rows], observation.operator.strip(rows), observation.noise)
+            return Observation(
+                observation.y[rows], observation.operator.strip(rows), observation.noise
+            )
         is_pixels = scan.kind in ("identity", "inpainting")
         return _turned(observation, random) if is_pixels else observation
 

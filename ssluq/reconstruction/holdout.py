@@ -6,6 +6,7 @@ chessboard. Where frames cannot be cut up, one network trains without some measu
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import jax
@@ -13,11 +14,13 @@ import numpy as np
 
 from ssluq.errors import InputError
 from ssluq.observation import Observation
-from ssluq.reconstruction.scans import WHOLE, LocalScan, Scan, Window
+from ssluq.reconstruction.scans import LocalScan, Scan
+from ssluq.reconstruction.tiling import WHOLE, Window
 
 WITHHELD_SHARE = 0.1
 _MANY_FRAMES = 8
 _SQUARE = 256
+_ALL = slice(None), slice(None)
 Piece = tuple[Scan, int, Observation]
 
 
@@ -56,7 +59,7 @@ class Holdout:
             assert isinstance(scan, LocalScan)
             down, across = (
                 _stripes(size)[part].repeat(scan.factor)
-                for size, part in zip(scan.ys.shape[1:3], window, strict=True)
+                for size, part in zip(scan.ys.shape[1:3], window or _ALL, strict=True)
             )
             first = np.abs(first - np.outer(down, across) - np.outer(1 - down, 1 - across))[
                 ..., None
@@ -64,7 +67,7 @@ class Holdout:
         return [first, 1 - first]
 
     def regions(self, scan: Scan, network: int | None) -> list[tuple[int, Window]]:
-        """The frames and windows on which `network` trains; with None, those that none trains on."""
+        """The frames and windows on which `network` trains; with None, those of a new scan."""
         frames = range(len(scan.ys))
         if scan.digest not in self.first_frames or network is None:
             unseen = scan.digest not in self.first_frames and network is None
@@ -96,10 +99,7 @@ def _cores(size: int) -> list[slice]:
     count = 2 * max(round(size / _SQUARE / 2), 1)
     gap = min(max(size // 64, 1), 4)
     edges = np.linspace(0, size, count + 1).astype(int)
-    return [
-        slice(a + gap * (a > 0), b - gap * (b < size))
-        for a, b in zip(edges, edges[1:], strict=False)
-    ]
+    return [slice(a + gap * (a > 0), b - gap * (b < size)) for a, b in itertools.pairwise(edges)]
 
 
 def _stripes(size: int) -> np.ndarray:
@@ -114,20 +114,23 @@ class Sampler:
     def __init__(self, regions: Sequence[tuple[Scan, int, Window]], side: int) -> None:
         self.regions = regions
         bounds = [
-            [part.indices(size)[:2] for part, size in zip(window, scan.ys.shape[1:], strict=False)]
+            [
+                part.indices(size)[:2]
+                for part, size in zip(window or _ALL, scan.ys.shape[1:], strict=False)
+            ]
             for scan, _, window in regions
         ]
         self.starts, self.stops = np.moveaxis(bounds, -1, 0)
         areas = np.prod(self.stops - self.starts, axis=1)
         self.area, self._cumulative = areas.sum(), np.cumsum(areas) / areas.sum()
         first = regions[0][0]
-        self.side = None
+        self.side = 0
         if isinstance(first, LocalScan):
             self.side = int(min(side + 2 * first.border, (self.stops - self.starts).min()))
             if self.side < 2 * first.border + 6:
                 raise InputError(f"{first.name}: is too small for its kernel to hold any of it out")
 
-    def draw(self, random: np.random.Generator, side: int | None = None) -> Piece:
+    def draw(self, random: np.random.Generator, side: int = 0) -> Piece:
         index = np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])
         scan, frame, window = self.regions[index]
         if side := side or self.side:
@@ -146,3 +149,9 @@ class Sampler:
         alike = [each for each in self.regions if side or each[0].ys.shape[1:] == first.y.shape]
         chosen = [alike[index] for index in random.permutation(len(alike))[:count]]
         return [(scan, frame, scan.observation(frame, window)) for scan, frame, window in chosen]
+
+
+def sampler(scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int) -> Sampler:
+    """Draws from where `network` trains; with None, from the scans that are new."""
+    regions = [(scan, *region) for scan in scans for region in holdout.regions(scan, network)]
+    return Sampler(regions, side)

@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from ssluq import uq
 from ssluq.io import arrays, records
 from ssluq.io.arrays import ImageFile
+from ssluq.reconstruction import calibrating, fitting, inference
 from ssluq.reconstruction import files as filing
-from ssluq.reconstruction import fitting, inference
 from ssluq.reconstruction.config import Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.model import TrainedModel
@@ -74,7 +74,7 @@ def run(config: Config) -> Results:
             )
             model.save(output / "model")
         shutil.rmtree(output / ".checkpoints", ignore_errors=True)
-        calibration = inference.calibrate(model, scans, config.seed)
+        calibration = calibrating.calibrate(model, scans, config.seed)
 
         rows, examples = [], []
         shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()

@@ -146,5 +146,5 @@ class TrainedModel:
 
 
 def channels_of(scan: Scan) -> int:
-    shape = scan.observation(0, (slice(256), slice(256))).operator.shape
+    shape = scan.image_shape
     return 0 if len(shape) == 1 else int(np.prod(shape[2:]))

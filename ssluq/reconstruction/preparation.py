@@ -13,54 +13,10 @@ from ssluq import noise as noises
 from ssluq import operators
 from ssluq.errors import InputError, blaming
 from ssluq.noise.clipping import FAR
-from ssluq.operators import coils
-from ssluq.operators.lines import as_lines
+from ssluq.reconstruction.checks import as_real, check_kernel, checked, fit_mask
 from ssluq.reconstruction.scans import GlobalScan, LocalScan, Scan, Units
 
 SMALLEST_SIDE = 16
-
-
-def _real(values: np.ndarray) -> np.ndarray:
-    """Complex channels become pairs of real ones."""
-    if np.iscomplexobj(values):
-        return np.ascontiguousarray(values, np.complex64).view(np.float32)
-    return np.asarray(values, np.float32)
-
-
-def _checked(values: ArrayLike, ndim: int | None = None) -> np.ndarray:
-    values = np.asarray(values)
-    if ndim is not None and values.ndim != ndim:
-        raise InputError(
-            f"needs {ndim} axes, (frames, height, width, channels), not {values.shape}"
-        )
-    if not np.isfinite(values).all():
-        raise InputError("has NaN or infinite values")
-    if (values == values.flat[0]).all():
-        raise InputError("is constant, so there is nothing to reconstruct")
-    return values
-
-
-def check_mask(mask: np.ndarray) -> None:
-    if len(np.unique(mask[mask != 0])) != 1:
-        raise InputError("a mask must be zero where nothing was measured, and one value elsewhere")
-
-
-def check_kernel(kernel: np.ndarray) -> None:
-    if kernel.ndim != 2 or np.iscomplexobj(kernel):
-        raise InputError(
-            f"a kernel must be real and 2-D, not {kernel.dtype} of shape {kernel.shape}"
-        )
-    if not abs(kernel.sum(dtype=float)) > 1e-3 * np.abs(kernel).sum(dtype=float):
-        raise InputError("a blur kernel must not sum to zero")
-
-
-def _fit_mask(mask: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-    """A mask for frames (N, H, W): one for all, or one for each."""
-    mask = np.squeeze(mask)
-    if mask.shape not in (shape[1:], shape):
-        raise InputError(f"has frames of shape {shape[1:]}, but the mask has shape {mask.shape}")
-    check_mask(mask)
-    return np.broadcast_to(mask != 0, shape)
 
 
 def image_scans(
@@ -85,16 +41,14 @@ def image_scans(
         with blaming(name):
             values = np.asarray(values)
             values = np.atleast_3d(values)[None] if values.ndim < 4 else values
-            stacks[name] = stack = _real(_checked(values, 4))
+            stacks[name] = stack = as_real(checked(values, 4))
             if min(stack.shape[1:3]) < SMALLEST_SIDE:
                 raise InputError(
                     f"has frames of {stack.shape[1:3]} pixels; each side needs {SMALLEST_SIDE}"
                 )
-            if stack.shape[-1] != (first := next(iter(stacks.values()))).shape[-1]:
-                raise InputError(
-                    f"has {stack.shape[-1]} channels where others have {first.shape[-1]}; run them apart"
-                )
-            masks[name] = None if mask is None else _fit_mask(mask, stack.shape[:3])[..., None]
+            if stack.shape[-1] != next(iter(stacks.values())).shape[-1]:
+                raise InputError(f"has {stack.shape[-1]} channels, unlike {next(iter(stacks))}")
+            masks[name] = None if mask is None else fit_mask(mask, stack.shape[:3])[..., None]
     supports = [
         m if m is None else np.broadcast_to(m, stacks[name].shape) for name, m in masks.items()
     ]
@@ -192,19 +146,21 @@ def operator_scans(
     shape, stacks = operator.output_shape, {}
     for name, values in measurements.items():
         with blaming(name):
-            values = _checked(values)
+            values = checked(values)
             if np.iscomplexobj(values) or shape not in (values.shape, values.shape[1:]):
                 raise InputError(
-                    f"has {values.dtype} values of shape {values.shape}, but the operator gives real ones of shape {shape}"
+                    f"has {values.dtype} values of shape {values.shape}, but the operator gives "
+                    f"real ones of shape {shape}"
                 )
-            stacks[name] = _real(values).reshape(-1, *shape)
+            stacks[name] = as_real(values).reshape(-1, *shape)
     sample = np.concatenate([ys[:256] for ys in stacks.values()])[:256]
     noise, words = noises.Gaussian(sigma), f"Gaussian noise with the given sigma of {sigma}."
     if sigma is None:
         spare = int(operator.support.sum()) - math.prod(operator.shape)
         if spare * len(sample) < 50:
             raise InputError(
-                f"{next(iter(stacks))}: with so few measurements, noise cannot be told from signal; give --sigma"
+                f"{next(iter(stacks))}: with so few measurements, noise cannot be told from "
+                "signal; give --sigma"
             )
         misfit = np.sum([(y - operator(operator.pinv(y))) ** 2 * operator.support for y in sample])
         noise = noises.Gaussian(
@@ -225,85 +181,3 @@ def operator_scans(
         )
         for name, ys in stacks.items()
     ]
-
-
-def mri_scan(
-    name: str,
-    kspace: ArrayLike,
-    *,
-    mask: ArrayLike | None = None,
-    maps: ArrayLike | None = None,
-    sigma: float | None = None,
-) -> Scan:
-    """A Cartesian multi-coil scan.
-
-    Args:
-      kspace: Complex and centred, (H, W, coils) or (slices, H, W, coils).
-      mask: The measured positions, (H, W) or one value for each line. By default, the non-zeros.
-      maps: Coil maps shaped like `kspace`. By default they are estimated by ESPIRiT.
-      sigma: The level of white noise, per real component. By default the covariance across
-        coils is estimated, and whitened.
-    """
-    with blaming(name):
-        kspace = np.asarray(kspace)
-        slices = _checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
-        if not np.iscomplexobj(slices):
-            raise InputError("is real, but k-space is complex")
-        masks = _kspace_masks(slices, mask)
-        if maps is None:
-            maps = np.stack(
-                [
-                    coils.espirit(each, measured)
-                    for each, measured in zip(slices, masks, strict=True)
-                ]
-            )
-        elif np.shape(maps) not in (slices.shape, slices.shape[1:], (1, *slices.shape[1:])):
-            raise InputError(
-                f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}"
-            )
-        maps = np.broadcast_to(maps, slices.shape)
-
-    uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
-    if sigma is None:
-        middle = len(slices) // 2
-        _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
-        slices, maps, sigma = slices @ mixing, maps @ mixing, 1.0
-        words = (
-            f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
-        )
-    # Scaling maps and data alike gives an operator of norm one, and keeps the image's units.
-    norm = np.linalg.norm(maps, axis=-1).max()
-    slices, maps = slices * masks[..., None] / norm, (maps / norm).astype(np.complex64)
-    size = np.linalg.norm(slices) / np.sqrt(max(np.any(maps, axis=-1).sum(), 1))
-    if (masks == masks[0]).all() and as_lines(slices[0], maps[0], masks[0]):
-        pairs = [as_lines(*each) for each in zip(slices, maps, masks, strict=True)]
-    else:
-        pairs = [(y, operators.mri(*rest)) for y, *rest in zip(slices, maps, masks, strict=True)]
-    ys, encodings = zip(*pairs, strict=True)
-    return GlobalScan(
-        name=name,
-        kind="mri",
-        ys=_real(np.stack(ys)[..., None]),
-        operators=encodings,
-        noise=noises.Gaussian(np.float32(sigma / norm), uncertainty=uncertainty),
-        units=Units(np.float32(size), np.float32(0)),
-        noise_words=words,
-    )
-
-
-def _kspace_masks(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
-    present = np.stack([coils.sampling_mask(each) for each in slices])
-    if mask is None:
-        return present
-    mask, (_, height, width) = np.asarray(mask), present.shape
-    if mask.size == max(mask.shape, default=0):
-        # One value for each line. A flat vector runs along the last axis, as in fastMRI.
-        along_rows = mask.shape[-2:] == (height, 1) or mask.size != width
-        line = mask.reshape((-1, 1) if along_rows else (1, -1))
-        mask = (
-            np.broadcast_to(line, (height, width))
-            if line.shape in ((height, 1), (1, width))
-            else mask
-        )
-    # Zeros inside the mask, as from a partial echo or padding, were not measured either.
-    return _fit_mask(mask, present.shape) & present

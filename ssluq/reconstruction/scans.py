@@ -14,9 +14,10 @@ from ssluq.observation import Observation
 from ssluq.operators import Operator
 from ssluq.operators.convolution import Blur
 from ssluq.operators.pixels import Pixels
+from ssluq.reconstruction.tiling import WHOLE, Tile, Window, tiles
 
-Window = tuple[slice, slice]
-WHOLE = slice(None), slice(None)
+# It covers the radius of the networks, so tiles agree where they meet.
+_HALO = 48
 
 
 class Units(NamedTuple):
@@ -60,6 +61,23 @@ class Scan:
         """A frame, or a window of one, in the network's units."""
         raise NotImplementedError
 
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.observation(0).operator.shape
+
+    @property
+    def interior(self) -> Window:
+        """The part of a frame that the input really holds."""
+        return WHOLE
+
+    def tiles(self, side: int) -> list[Tile]:
+        """Windows that give about `side` pixels of the image each, where frames can be cut up."""
+        return [Tile(WHOLE, WHOLE, WHOLE)]
+
+    def finer(self, window: Window) -> Window:
+        """The part of the image under a window of the measurements."""
+        return window
+
     def _observe(self, y: np.ndarray, operator: Operator) -> Observation:
         y = (y - self.units.offset) / self.units.scale * np.asarray(operator.mask)
         return Observation(y.astype(np.float32), operator, self._unit_noise)
@@ -90,6 +108,21 @@ class LocalScan(Scan):
     kernel: np.ndarray | None = None
     factor: int = 1
     border: int = 0
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        _, height, width, channels = self.ys.shape
+        return height * self.factor, width * self.factor, channels
+
+    @property
+    def interior(self) -> Window:
+        return tuple(slice(self.border, size - self.border) for size in self.ys.shape[1:3])
+
+    def tiles(self, side: int) -> list[Tile]:
+        return tiles(self.ys.shape[1:], side // self.factor, _HALO + 2 * self.border)
+
+    def finer(self, window: Window) -> Window:
+        return tuple(slice(part.start * self.factor, part.stop * self.factor) for part in window)
 
     def observation(self, frame: int, window: Window = WHOLE) -> Observation:
         y = self.ys[frame][window]

@@ -3,7 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from ssluq.reconstruction.scans import Window
+Window = tuple[slice, ...]
+WHOLE: Window = ()
 
 # Offsets that are multiples of every network's stride keep neighbouring tiles in step.
 _STRIDE = 8

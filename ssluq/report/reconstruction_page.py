@@ -16,14 +16,15 @@ def warnings(results: Results) -> list[str]:
     found = []
     if collapsed := int(results.summary["collapsed"].sum()):
         found.append(
-            f"In {collapsed} of {len(results.summary)} images the network returned its input nearly "
-            "unchanged: it has collapsed to the identity. Train for longer, or check the noise level."
+            f"In {collapsed} of {len(results.summary)} images the network returned its input "
+            "nearly unchanged: it has collapsed to the identity. Train for longer, or check the "
+            "noise level."
         )
     if (vouched := float(results.calibration.vouched)) < 0.99:
         found.append(
-            f"The measurements can vouch for {vouched:.0%} of the directions in an image. Errors in the "
-            "rest cannot be seen in the data, so a safe bound stands in for them: the intervals are "
-            "wide, and the MSE is more likely too high than too low."
+            f"The measurements can vouch for {vouched:.0%} of the directions in an image. Errors "
+            "in the rest cannot be seen in the data, so a safe bound stands in for them: the "
+            "intervals are wide, and the MSE is more likely too high than too low."
         )
     if (doubt := max(float(scan.noise.uncertainty) for scan in results.scans)) > 0.1:  # type: ignore[arg-type]
         found.append(
@@ -31,8 +32,8 @@ def warnings(results: Results) -> list[str]:
         )
     if any(isinstance(scan.noise, Clipped) for scan in results.scans):
         found.append(
-            "The input is clipped. The pull of clipping on the mean is undone, but where a region is "
-            "saturated its true values may lie further out than its interval."
+            "The input is clipped. The pull of clipping on the mean is undone, but where a region "
+            "is saturated its true values may lie further out than its interval."
         )
     return found
 

@@ -37,7 +37,8 @@ class Config:
 
     Attributes:
       sizes: The grid runs at 32, or at the first size if 32 is not listed. The other sizes run
-        with the first operator, at the σ nearest 0.1, with the paper's four tools. Unused with `signals`.
+        with the first operator, at the σ nearest 0.1, and without the calibrated tool.
+        Unused with `signals`.
       signals: A file of the user's own signals or small images, in place of simulated ones.
       key: Which array of that file.
       steps: Training steps for each network.

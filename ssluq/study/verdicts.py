@@ -34,7 +34,7 @@ class Interval(NamedTuple):
 
 
 def confidence(values: Sequence[float], stderrs: Sequence[float] = (0.0,)) -> Interval:
-    """The mean over trials: Student's interval, or the one from their `stderrs` if that is wider."""
+    """The mean over trials, with Student's interval or, if wider, the one from `stderrs`."""
     count, mean = len(values), float(np.mean(values))
     margin = 1.96 * np.sqrt(np.mean(np.square(stderrs)) / count)
     if count > 1:

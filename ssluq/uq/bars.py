@@ -71,7 +71,8 @@ class Calibration(struct.PyTreeNode):
         s = spread.features(observation, estimate) @ self.weights
         measured = measured_share(observation.operator.leverage, self.odds)
         shares = jnp.stack([measured, 1 - measured, jnp.ones_like(measured)], -1)
-        return shares * (self.gains * s[..., None] ** 2 + self.floors)
+        inside = jnp.asarray(observation.operator.field_of_view)[..., None]
+        return inside * shares * (self.gains * s[..., None] ** 2 + self.floors)
 
     def margin(self, variances: jax.Array, level: ArrayLike) -> jax.Array:
         """Half the width of the interval at `level`."""

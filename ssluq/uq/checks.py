@@ -17,11 +17,13 @@ class Check(NamedTuple):
       squares: Unbiased estimates of the squared errors.
       predicted: Their size according to the spread, up to a factor.
       mask: The entries that count.
+      bias: The standard error that an estimated noise level adds to every square alike.
     """
 
     squares: jax.Array
     predicted: jax.Array
     mask: jax.Array
+    bias: jax.Array
 
     def mean(self, values: jax.Array, where: ArrayLike = True) -> jax.Array:
         return masked_mean(values, self.mask & where)
@@ -43,10 +45,10 @@ class Summary(NamedTuple):
     scatter: jax.Array
 
 
-def summarise(check: Check) -> Summary:
-    squares, predicted, mask = check
+def _summarise(check: Check) -> Summary:
+    squares, predicted, mask, bias = check
     error, prediction = check.mean(squares), check.mean(predicted)
-    stderr = jnp.sqrt(divide(check.mean((squares - error) ** 2), mask.sum()))
+    stderr = jnp.sqrt(divide(check.mean((squares - error) ** 2), mask.sum()) + bias**2)
     # Noise can push the mean to zero or below, yet it cannot show less than its standard error.
     error = jnp.maximum(error, stderr)
     quiet = predicted < jnp.exp(check.mean(jnp.log(predicted + 1e-30)))
@@ -56,7 +58,7 @@ def summarise(check: Check) -> Summary:
 
     # Two halves of one observation share its misfit but not their noise, so their covariance
     # measures the misfit alone.
-    squares, predicted, mask = (array.reshape(len(mask), -1) for array in check)
+    squares, predicted, mask = (array.reshape(len(mask), -1) for array in check[:3])
     halves = jnp.stack([mask & (jnp.cumsum(mask, 1) % 2 == half) for half in (0, 1)])
     excess = jnp.sum(halves * (squares - ratio * predicted), -1)
     expected = jnp.sum(halves * ratio * predicted, -1)
@@ -69,21 +71,24 @@ def summarise(check: Check) -> Summary:
 
 
 class Inflation(NamedTuple):
-    """Turns a copy's error variance v into a real one: scale · ((1 − flat)·v + flat·mean(v)).
+    """Turns a copy's error variance v into a real one: local · v + flat · mean(v).
 
-    `doubt` is the relative variance of that scale for one observation.
+    `doubt` is the relative variance of that scaling for one observation.
     """
 
-    scale: jax.Array
+    local: jax.Array
     flat: jax.Array
     doubt: jax.Array
 
 
-def inflation(real: Summary, copies: Summary) -> Inflation:
+def compare(pair: Check) -> Inflation:
+    """The inflation from a check on the real data stacked with the same check on the copies."""
+    real, copies = map(Summary, *jax.vmap(_summarise)(pair))
     scale = divide(real.ratio, copies.ratio)
     # Dense rows mix all pixels and so say little about flatness. A prior then takes over: half
     # of the variance that the copies miss is flat.
     contrast, prior = 1 - copies.flatness, jnp.maximum(1 - divide(1.0, scale), 0) / 2
     flat = ((real.flatness - copies.flatness) * contrast + 0.1 * prior) / (contrast**2 + 0.1)
+    flat = jnp.clip(flat, 0, 1)
     doubt = divide(real.stderr, real.ratio) ** 2 + jnp.clip(real.scatter - copies.scatter, 0, 1)
-    return Inflation(scale, jnp.clip(flat, 0, 1), doubt)
+    return Inflation(scale * (1 - flat), scale * flat, doubt)

@@ -98,7 +98,11 @@ def rehearse(
 
     def play(is_real: ArrayLike, signals: jax.Array, extent: ArrayLike, key: jax.Array) -> tuple:
         def one(
-            key: jax.Array, observation: Observation, signal: jax.Array, usable: jax.Array, run_key: jax.Array
+            key: jax.Array,
+            observation: Observation,
+            signal: jax.Array,
+            usable: jax.Array,
+            run_key: jax.Array,
         ) -> tuple:
             group_key, noise_key = jax.random.split(key)
             operator, narrowed = observation.operator, group.narrowed(extent)

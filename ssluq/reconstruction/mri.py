@@ -1,0 +1,94 @@
+"""Multi-coil k-space to a scan: its mask, coil maps and whitening."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ssluq import noise as noises
+from ssluq import operators
+from ssluq.errors import InputError, blaming
+from ssluq.operators import coils
+from ssluq.operators.lines import as_lines
+from ssluq.reconstruction.checks import as_real, checked, fit_mask
+from ssluq.reconstruction.scans import GlobalScan, Scan, Units
+
+
+def mri_scan(
+    name: str,
+    kspace: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    maps: ArrayLike | None = None,
+    sigma: float | None = None,
+) -> Scan:
+    """A Cartesian multi-coil scan.
+
+    Args:
+      kspace: Complex and centred, (H, W, coils) or (slices, H, W, coils).
+      mask: The measured positions, (H, W) or one value for each line. By default, the non-zeros.
+      maps: Coil maps shaped like `kspace`. By default they are estimated by ESPIRiT.
+      sigma: The level of white noise, per real component. By default the covariance across
+        coils is estimated, and whitened.
+    """
+    with blaming(name):
+        kspace = np.asarray(kspace)
+        slices = checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
+        if not np.iscomplexobj(slices):
+            raise InputError("is real, but k-space is complex")
+        masks = _kspace_masks(slices, mask)
+        if maps is None:
+            maps = np.stack(
+                [
+                    coils.espirit(each, measured)
+                    for each, measured in zip(slices, masks, strict=True)
+                ]
+            )
+        elif np.shape(maps) not in (slices.shape, slices.shape[1:], (1, *slices.shape[1:])):
+            raise InputError(
+                f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}"
+            )
+        maps = np.broadcast_to(maps, slices.shape)
+
+    uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
+    if sigma is None:
+        middle = len(slices) // 2
+        _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
+        slices, maps, sigma = slices @ mixing, maps @ mixing, 1.0
+        words = (
+            f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
+        )
+    # Scaling maps and data alike gives an operator of norm one, and keeps the image's units.
+    norm = np.linalg.norm(maps, axis=-1).max()
+    slices, maps = slices * masks[..., None] / norm, (maps / norm).astype(np.complex64)
+    size = np.linalg.norm(slices) / np.sqrt(max(np.any(maps, axis=-1).sum(), 1))
+    if (masks == masks[0]).all() and as_lines(slices[0], maps[0], masks[0]):
+        pairs = [as_lines(*each) for each in zip(slices, maps, masks, strict=True)]
+    else:
+        pairs = [(y, operators.mri(*rest)) for y, *rest in zip(slices, maps, masks, strict=True)]
+    ys, encodings = zip(*pairs, strict=True)
+    return GlobalScan(
+        name=name,
+        kind="mri",
+        ys=as_real(np.stack(ys)[..., None]),
+        operators=encodings,
+        noise=noises.Gaussian(np.float32(sigma / norm), uncertainty=uncertainty),
+        units=Units(np.float32(size), np.float32(0)),
+        noise_words=words,
+    )
+
+
+def _kspace_masks(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
+    present = np.stack([coils.sampling_mask(each) for each in slices])
+    if mask is None:
+        return present
+    mask, (_, height, width) = np.asarray(mask), present.shape
+    if mask.size == max(mask.shape, default=0):
+        # One value for each line. A flat vector runs along the last axis, as in fastMRI.
+        along_rows = mask.shape[-2:] == (height, 1) or mask.size != width
+        line = mask.reshape((-1, 1) if along_rows else (1, -1))
+        mask = (
+            np.broadcast_to(line, (height, width))
+            if line.shape in ((height, 1), (1, width))
+            else mask
+        )
+    # Zeros inside the mask, as from a partial echo or padding, were not measured either.
+    return fit_mask(mask, present.shape) & present
