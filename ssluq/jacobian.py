@@ -29,10 +29,12 @@ class Probes:
         entry its own, which is exact for any function.
       draws: Independent sets of signs. Their disagreement measures the probing error, so two
         draws that agree establish that the result is exact.
+      per_channel: Whether each channel of a pixel has its own probes, as exactness needs.
     """
 
     period: int | None = None
     draws: int = 2
+    per_channel: bool = True
 
     @classmethod
     def default(cls, shape: tuple[int, ...]) -> "Probes":
@@ -42,7 +44,7 @@ class Probes:
     def colours(self, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
         """Each entry's colour, and the number of colours."""
         spatial = [min(self.period or size, size) for size in shape[:2]]
-        cell = (*spatial, *shape[2:])
+        cell = (*spatial, *(size if self.per_channel else 1 for size in shape[2:]))
         return jnp.ravel_multi_index(tuple(jnp.indices(shape)), cell, mode="wrap"), math.prod(cell)
 
 

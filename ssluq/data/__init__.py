@@ -1,5 +1,6 @@
 """Simulated data."""
 
+from ssluq.data.phantoms import cells, noisy_cells
 from ssluq.data.signals import piecewise_smooth
 
-__all__ = ["piecewise_smooth"]
+__all__ = ["cells", "noisy_cells", "piecewise_smooth"]

@@ -16,6 +16,8 @@ from ssluq.reconstruction.model import Blend, TrainedModel
 from ssluq.reconstruction.scans import Scan
 
 TILE = 512
+# Two probes leave less error in a whole image's trace than the noise itself puts in SURE.
+_PROBES = jacobian.Probes(period=1, per_channel=False)
 # An estimator that removes less than this share of the noise has learned to copy its input.
 _COLLAPSE = 0.1
 
@@ -147,7 +149,7 @@ def _process(
 
     # The noise level's uncertainty is common to all tiles, so it is added after they are summed.
     certain = observation.replace(noise=noise.replace(uncertainty=0.0))
-    risk = uq.sure(key, fixed, certain, where=weights > 0, probes=jacobian.Probes(period=1))
+    risk = uq.sure(key, fixed, certain, where=weights > 0, probes=_PROBES)
     residual, weights = observation.y - predicted, weights * observation.operator.support
     stretched = weights * stretch**2
     sums = _Sums(
