@@ -121,7 +121,12 @@ def mri(setting: common.Setting) -> common.Scores:
     )
     model = setting.model(scans, mri_scan.MINUTES)
     return _compare(
-        setting, model, scans, [mri_scan.combined(full, maps)], [floor], maps.any(-1, keepdims=True)
+        setting,
+        model,
+        scans,
+        [mri_scan.combined(full, maps)],
+        [floor],
+        np.expand_dims(maps.any(-1), -1),
     )
 
 

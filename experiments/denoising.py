@@ -2,18 +2,21 @@
 
     python -m experiments.denoising --data_dir=DIR --workdir=runs/denoising
 
-Each case trains for 5 minutes, except `bsd68_long`, which trains for 30 and runs only if named.
+Each default case trains for 5 minutes. `bsd68_long` (30 minutes) and `scaling` run only if named.
 docs/results.md has the expected figures.
 """
 
+import resource
+import time
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 from scipy import ndimage
 
 from experiments import common, scoring
-from ssluq import noise, operators, reconstruction
+from ssluq import data, noise, operators, reconstruction
 
 SIGMA = 25.0
 
@@ -39,14 +42,14 @@ def _scores(
     true = psnr([result.image for result in results])
     gaps = 10 * np.log10([255**2 / result.mse for result in results]) - true
     stderrs = np.array([10 / np.log(10) * result.mse_stderr / result.mse for result in results])
-    # The filter is given the truth, to choose its width for each image.
+    # The filter is given the truth, to choose one width for the set or one for each image.
     filtered = [
         psnr([ndimage.gaussian_filter(y, (width, width, 0)) for y in noisy])
         for width in np.geomspace(0.4, 5, 30)
     ]
     scoring.draw(setting.workdir / "example.png", truths[0], noisy[0], results[0])
     return {
-        "sure": {
+        "ssluq": {
             "psnr": true.mean(),
             "psnr_std": true.std(),
             "psnr_estimate_error": np.median(np.abs(gaps)),
@@ -54,7 +57,10 @@ def _scores(
             "within_two_stderr": np.mean(np.abs(gaps) <= 2 * stderrs),
         },
         "calibrated": scoring.coverage(results, truths, floors),
-        "gaussian_filter": {"psnr": np.max(filtered, axis=0).mean()},
+        "gaussian_filter": {
+            "psnr": np.mean(filtered, axis=1).max(),
+            "psnr_tuned_per_image": np.max(filtered, axis=0).mean(),
+        },
         "noisy": {"psnr": psnr(noisy).mean()},
     }
 
@@ -88,6 +94,36 @@ def correlated(setting: common.Setting) -> common.Scores:
     return _scores(setting, results, list(noisy.values()), list(clean.values()))
 
 
+def scaling(setting: common.Setting) -> common.Scores:
+    """The whole command on a large image and a long stack, against a quarter of their pixels."""
+    tile = data.noisy_cells(setting.seed, 64 if setting.quick else 512)
+    random, scores = np.random.default_rng(setting.seed), {}
+
+    def seconds(name: str, repeats: tuple[int, ...], **options: Any) -> float:
+        path, images = setting.workdir / f"{name}.npy", np.tile(tile, repeats)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, images + 10 * random.standard_normal(images.shape, np.float32))
+        del images
+        start = time.monotonic()
+        reconstruction.run(reconstruction.Config(path, setting.workdir / name, **options))
+        return time.monotonic() - start
+
+    seconds("warm_up", (4, 4), minutes=0.05)
+    model = setting.workdir / "warm_up/model"
+    for name, small, large in (("image", (4, 4), (8, 8)), ("stack", (50, 1, 1), (200, 1, 1))):
+        seconds(f"{name}_cold", small[-2:], model=model)
+        base, scaled = (seconds(f"{name}_{size[0]}", size, model=model) for size in (small, large))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        scores[name] = {
+            "seconds": scaled,
+            "time_ratio_at_4x_pixels": scaled / base,
+            "peak_gb": peak,
+        }
+    return scores
+
+
 if __name__ == "__main__":
     cases = {"bsd68": bsd68, "microscopy": microscopy, "correlated": correlated}
-    common.main(cases | {"bsd68_long": lambda setting: bsd68(setting, 30)}, list(cases))
+    common.main(
+        cases | {"bsd68_long": lambda setting: bsd68(setting, 30), "scaling": scaling}, list(cases)
+    )

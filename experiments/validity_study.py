@@ -182,7 +182,7 @@ def targets(scores: pd.DataFrame, config: study.Config) -> common.Scores:
             / each["calibrated.truth"].min()
             for _, each in rows.groupby(by)
         ]
-        return np.mean(10 * np.log10(regrets) <= 0.3)
+        return float(np.mean(10 * np.log10(regrets) <= 0.3))
 
     core_trials = _select(trials, method=[*SPLITTING, "ei"], operator=["gaussian", "subsampling"])
     blurred = _select(cells, operator="blurring")

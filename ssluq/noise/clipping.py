@@ -49,7 +49,7 @@ class Clipped(Noise):
         return self.base.radius
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
-        low, high = (self.low - offset) / scale, (self.high - offset) / scale
+        low, high = (jnp.subtract(end, offset) / scale for end in (self.low, self.high))
         return self.replace(base=self.base.in_units(scale, offset), low=low, high=high)
 
     def clipped_mean(self, x: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ class Noise(struct.PyTreeNode):
 
     Attributes:
       uncertainty: Relative standard error of the variance, when it was estimated from data.
-        Risk estimates add it to their own standard error.
+        Risk estimates add it to their own standard error. A model that wraps another needs it too.
     """
 
     uncertainty: ArrayLike = struct.field(default=0.0, kw_only=True)
@@ -90,7 +90,7 @@ class PoissonGaussian(Noise):
         return self.variance((y + mean) / 2)
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
-        moved = (self.offset - offset) / scale
+        moved = jnp.subtract(self.offset, offset) / scale
         return self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
 
     def sample(self, key: jax.Array, clean: jax.Array) -> jax.Array:

@@ -5,11 +5,15 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq import linalg
 from ssluq.groups import Group
+
+# Operators that are built for each training step hold NumPy arrays, which are quicker to make.
+Array = jax.Array | np.ndarray
 
 
 class Operator(struct.PyTreeNode):

@@ -10,7 +10,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq.errors import InputError
-from ssluq.operators.base import Operator
+from ssluq.operators.base import Array, Operator
 
 
 class Blur(Operator):
@@ -19,7 +19,7 @@ class Blur(Operator):
     The kernel's centre is the entry at `size // 2`, as in `scipy.ndimage.convolve`.
     """
 
-    kernel: jax.Array
+    kernel: Array
     factor: int = struct.field(pytree_node=False, default=1)
 
     backprojection_steps: ClassVar[int] = 5

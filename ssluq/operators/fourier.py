@@ -64,7 +64,7 @@ class Mri(Operator):
             before.append(np.exp(2j * np.pi * centre * index / size))
             after.append(np.exp(2j * np.pi * centre * (index - centre) / size) / np.sqrt(size))
         maps = jnp.moveaxis(to_complex(self.maps), 2, 0)
-        return maps * jnp.outer(*before), jnp.outer(*after)
+        return maps * np.outer(*before), jnp.asarray(np.outer(*after))
 
     def measure(self, x: jax.Array) -> jax.Array:
         before, after = self._factors()

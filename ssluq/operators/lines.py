@@ -9,7 +9,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq.linalg import full_precision
-from ssluq.operators.base import Operator
+from ssluq.operators.base import Array, Operator
 
 
 class Lines(Operator):
@@ -25,9 +25,9 @@ class Lines(Operator):
       transposed: Whether the readout is the image's second axis.
     """
 
-    maps: jax.Array
-    transform: jax.Array
-    outer: jax.Array
+    maps: Array
+    transform: Array
+    outer: Array
     transposed: bool = struct.field(pytree_node=False)
 
     backprojection_steps: ClassVar[int] = 6

@@ -35,7 +35,10 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
         observations = [observation for *_, observation in pieces]
         everything += observations
         withheld = np.stack(
-            [np.broadcast_to(holdout.withheld(*where), piece.y.shape) for *where, piece in pieces]
+            [
+                np.broadcast_to(holdout.withheld(scan, frame), piece.y.shape)
+                for scan, frame, piece in pieces
+            ]
         )
         estimator = model.blend(list(weights))
         parts.append(_rehearse(key, estimator, Batch.stack(observations), model.group, withheld))

@@ -15,8 +15,9 @@ from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch, Observation
 from ssluq.operators.lines import Lines
+from ssluq.operators.pixels import Pixels
 from ssluq.reconstruction import plan as planning
-from ssluq.reconstruction.holdout import Holdout, sampler
+from ssluq.reconstruction.holdout import Holdout, Sampler, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
 from ssluq.reconstruction.scans import Scan
 from ssluq.training import Trainer, timed
@@ -75,50 +76,43 @@ def check(scans: Sequence[Scan], minutes: float, method: str | None) -> None:
 def _task(
     scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int
 ) -> timed.Task:
+    """Network `index` trains on its own regions, and is validated on what it never sees."""
     own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
-    withheld = functools.cache(holdout.withheld)
+    withheld, fixed = functools.cache(holdout.withheld), np.random.default_rng([seed, index])
 
-    def draw_one(random: np.random.Generator) -> Observation:
-        scan, frame, observation = own.draw(random)
-        if holdout.by == "entries":
-            observation = observation.without(withheld(scan, frame))
-        if isinstance(observation.operator, Lines):
-            top = random.integers(max(len(observation.y) - _STRIP, 0) + 1)
-            rows = slice(top, top + _STRIP)
-            return Observation(
-                observation.y[rows], observation.operator.strip(rows), observation.noise
-            )
-        is_pixels = scan.kind in ("identity", "inpainting")
-        return _turned(observation, random) if is_pixels else observation
+    def draw(random: np.random.Generator, source: Sampler = own) -> Batch:
+        observations = []
+        for _ in range(trainer.batch_size):
+            scan, frame, observation = source.draw(random)
+            if holdout.by == "entries":
+                observation = observation.without(withheld(scan, frame))
+            observations.append(_varied(observation, random))
+        return Batch.stack(observations)
 
-    def draw(random: np.random.Generator) -> Batch:
-        return Batch.stack([draw_one(random) for _ in range(trainer.batch_size)])
-
+    examples: list[tuple]
     if holdout.by == "entries":
-        frames = [
-            (scan.observation(frame), withheld(scan, frame)) for scan, frame, _ in own.regions
-        ]
-        return timed.Task(
-            draw,
-            lambda net: float(
-                np.mean([_withheld_loss(trainer.method, net, *frame) for frame in frames])
-            ),
+        pieces = own.sample(fixed, 0, 8 * _VALIDATION_ENTRIES, 8)
+        loss, examples = (
+            _withheld_loss,
+            [(piece, withheld(scan, frame)) for scan, frame, piece in pieces],
         )
-
-    random = np.random.default_rng([seed, index])
-    entries = other.draw(random)[2].y.size * trainer.batch_size
-    batches = [
-        Batch.stack([other.draw(random)[2] for _ in range(trainer.batch_size)])
-        for _ in range(min(max(_VALIDATION_ENTRIES // entries, 2), 32))
-    ]
+    else:
+        count = np.clip(_VALIDATION_ENTRIES // draw(fixed).stacked.y.size, 4, 32)
+        loss, examples = _validation_loss, [(draw(fixed, other), number) for number in range(count)]
     return timed.Task(
-        draw,
-        lambda net: float(
-            np.mean(
-                [_validation_loss(trainer.method, net, batch, i) for i, batch in enumerate(batches)]
-            )
-        ),
+        draw, lambda net: float(np.mean([loss(trainer.method, net, *each) for each in examples]))
     )
+
+
+def _varied(observation: Observation, random: np.random.Generator) -> Observation:
+    """A random view of an observation that is as valid, and as cheap or cheaper."""
+    operator = observation.operator
+    if isinstance(operator, Lines):
+        top = random.integers(max(len(observation.y) - _STRIP, 0) + 1)
+        rows = slice(top, top + _STRIP)
+        return Observation(observation.y[rows], operator.strip(rows), observation.noise)
+    is_window = isinstance(operator, Pixels) and operator.shape[1:2] == operator.shape[:1]
+    return _turned(observation, random) if is_window else observation
 
 
 def _turned(observation: Observation, random: np.random.Generator) -> Observation:

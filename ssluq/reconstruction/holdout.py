@@ -120,7 +120,7 @@ class Sampler:
             ]
             for scan, _, window in regions
         ]
-        self.starts, self.stops = np.moveaxis(bounds, -1, 0)
+        self.starts, self.stops = np.moveaxis(np.array(bounds), -1, 0)
         areas = np.prod(self.stops - self.starts, axis=1)
         self.area, self._cumulative = areas.sum(), np.cumsum(areas) / areas.sum()
         first = regions[0][0]

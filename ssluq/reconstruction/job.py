@@ -53,7 +53,7 @@ def run(config: Config) -> Results:
     """
     output = Path(config.output)
     model = None if config.model is None else TrainedModel.load(config.model)
-    files, scans = filing.read(config, model and model.sigma)
+    files, scans = filing.read(config, model.sigma if model else None)
     for file in files:
         arrays.output_path(output / "check", file, config.format)
     if model is None:

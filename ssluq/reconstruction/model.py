@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -62,13 +63,13 @@ class TrainedModel:
         return float(next(iter(self.noises.values())).sigma) if self.kind == "matrix" else None  # type: ignore[attr-defined]
 
     def adopt(self, scan: Scan) -> Scan:
-        """Checks that `scan` suits this model. A training scan gets its stored noise and units."""
+        """Checks that `scan` suits this model. A training scan gets its stored noise estimate."""
         if (scan.kind, channels_of(scan)) != (self.kind, self.channels):
             raise InputError(
                 f"{scan.name}: has the operator {scan.kind} and {channels_of(scan)} channels, but "
                 f"the model was trained for {self.kind} and {self.channels}"
             )
-        if self.noises.get(scan.digest, scan.noise) is scan.noise:
+        if scan.noise_is_given or self.noises.get(scan.digest, scan.noise) is scan.noise:
             return scan
         return dataclasses.replace(
             scan, noise=self.noises[scan.digest], units=self.units[scan.digest]
@@ -122,7 +123,7 @@ class TrainedModel:
                     record["shapes"],
                     is_leaf=lambda x: isinstance(x, list),
                 )
-                net = Net(checkpoints.decode(record["network"]), blank, np.zeros((), np.float32))
+                net = Net(checkpoints.decode(record["network"]), blank, jnp.zeros((), np.float32))
                 return cls(
                     kind=record["kind"],
                     channels=record["channels"],

@@ -1,5 +1,7 @@
 """Multi-coil k-space to a scan: its mask, coil maps and whitening."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -52,7 +54,7 @@ def mri_scan(
     if sigma is None:
         middle = len(slices) // 2
         _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
-        slices, maps, sigma = slices @ mixing, maps @ mixing, 1.0
+        slices, maps = slices @ mixing, maps @ mixing
         words = (
             f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
         )
@@ -60,6 +62,7 @@ def mri_scan(
     norm = np.linalg.norm(maps, axis=-1).max()
     slices, maps = slices * masks[..., None] / norm, (maps / norm).astype(np.complex64)
     size = np.linalg.norm(slices) / np.sqrt(max(np.any(maps, axis=-1).sum(), 1))
+    pairs: list[Any]
     if (masks == masks[0]).all() and as_lines(slices[0], maps[0], masks[0]):
         pairs = [as_lines(*each) for each in zip(slices, maps, masks, strict=True)]
     else:
@@ -70,9 +73,10 @@ def mri_scan(
         kind="mri",
         ys=as_real(np.stack(ys)[..., None]),
         operators=encodings,
-        noise=noises.Gaussian(np.float32(sigma / norm), uncertainty=uncertainty),
+        noise=noises.Gaussian(np.float32((sigma or 1.0) / norm), uncertainty=uncertainty),
         units=Units(np.float32(size), np.float32(0)),
         noise_words=words,
+        noise_is_given=sigma is not None,
     )
 
 

@@ -63,7 +63,7 @@ def _method(name: str, scan: Scan, group: Group) -> methods.Method:
     turns = Flips() * Rotations() if isinstance(scan, LocalScan) else Flips()
     settings: dict[str, dict] = {
         "ei": {"group": group},
-        "equivariant_splitting": {"group": turns},
+        "equivariant_splitting": {"group": turns, "draws": 1 if scan.kind == "blur" else 2},
         "noise2self": {"parts": 10} if scan.kind in ("identity", "mri") else {},
         "ssdu": {"share": 0.12} if scan.kind == "mri" else {},
         "noisier2noise": {"damping": 0.05} if scan.kind in ("blur", "mri") else {},
@@ -78,7 +78,7 @@ def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
         body = UNet((24, 32) if minutes < 15 else (32, 48), blocks=1 if minutes < 3 else 2)
         return Denoiser(body), 5e-3, 4
     if scan.kind == "blur":
-        return Unrolled(UNet((24,)), trust=1.0), 2e-3, 2
+        return Shrinkage(damping=0.1), 1e-3, 2
     if scan.kind == "mri":
         return Shrinkage(), 1e-3, 1
     if len(scan.observation(0).operator.shape) == 1:

@@ -67,6 +67,7 @@ def image_scans(
             noise=noise,
             units=_pixel_units(ys, measured, noise),
             noise_words=fit.description,
+            noise_is_given=sigma is not None,
             noise_fit=fit,
         )
         scans.append(scan if kernel is None else _blurred(scan, np.asarray(kernel), factor))
@@ -153,20 +154,11 @@ def operator_scans(
                     f"real ones of shape {shape}"
                 )
             stacks[name] = as_real(values).reshape(-1, *shape)
-    sample = np.concatenate([ys[:256] for ys in stacks.values()])[:256]
-    noise, words = noises.Gaussian(sigma), f"Gaussian noise with the given sigma of {sigma}."
-    if sigma is None:
-        spare = int(operator.support.sum()) - math.prod(operator.shape)
-        if spare * len(sample) < 50:
-            raise InputError(
-                f"{next(iter(stacks))}: with so few measurements, noise cannot be told from "
-                "signal; give --sigma"
-            )
-        misfit = np.sum([(y - operator(operator.pinv(y))) ** 2 * operator.support for y in sample])
-        noise = noises.Gaussian(
-            math.sqrt(misfit / spare / len(sample)), uncertainty=math.sqrt(2 / spare / len(sample))
-        )
-        words = f"Gaussian noise with sigma {noise.sigma:.3g}, from what no signal can explain."
+    sample = jnp.asarray(np.concatenate([ys[:256] for ys in stacks.values()])[:256])
+    with blaming(next(iter(stacks))):
+        noise = _leftover_noise(sample, operator) if sigma is None else noises.Gaussian(sigma)
+    source = "from what no signal can explain" if sigma is None else "as given"
+    words = f"Gaussian noise with sigma {noise.sigma:.3g}, {source}."
     size = np.sqrt(np.mean(jax.vmap(operator.backprojection(0.0))(sample) ** 2))
     units = Units(np.float32(size), np.float32(0))
     return [
@@ -178,6 +170,17 @@ def operator_scans(
             noise=noise,
             units=units,
             noise_words=words,
+            noise_is_given=sigma is not None,
         )
         for name, ys in stacks.items()
     ]
+
+
+def _leftover_noise(ys: jax.Array, operator: operators.Operator) -> noises.Gaussian:
+    """The noise level, from the part of the measurements that lies outside the range of A."""
+    freedom = (int(operator.support.sum()) - math.prod(operator.shape)) * len(ys)
+    if freedom < 50:
+        raise InputError("with so few measurements, noise cannot be told from signal; give --sigma")
+    misfit = jax.vmap(lambda y: (y - operator(operator.pinv(y))) * operator.support)(ys)
+    sigma = float(jnp.linalg.norm(misfit.ravel())) / math.sqrt(freedom)
+    return noises.Gaussian(sigma, uncertainty=math.sqrt(2 / freedom))

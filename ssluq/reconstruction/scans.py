@@ -23,8 +23,8 @@ _HALO = 48
 class Units(NamedTuple):
     """Networks work on (y − offset) / scale."""
 
-    scale: np.ndarray
-    offset: np.ndarray
+    scale: np.ndarray | np.float32
+    offset: np.ndarray | np.float32
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +36,7 @@ class Scan:
       ys: The measurements, real, with frames on the first axis.
       noise: Their noise, in their own units.
       noise_words: Where that model came from, in one sentence.
+      noise_is_given: Whether the user stated its level.
       noise_fit: What it was read from, when it was estimated from images.
     """
 
@@ -45,12 +46,13 @@ class Scan:
     noise: Noise
     units: Units
     noise_words: str
+    noise_is_given: bool
     noise_fit: NoiseFit | None = None
 
     @functools.cached_property
     def digest(self) -> str:
         """Recognises the measurements that a model was trained on."""
-        return hashlib.sha256(np.ascontiguousarray(self.ys)).hexdigest()[:20]
+        return hashlib.sha256(np.ascontiguousarray(self.ys).data).hexdigest()[:20]
 
     @functools.cached_property
     def _unit_noise(self) -> Noise:

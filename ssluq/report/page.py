@@ -38,7 +38,8 @@ def picture(axes: Axes, image: np.ndarray, title: str = "", **options: Any) -> A
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, fontsize=10)
     axes.spines[:].set_visible(False)
-    return axes.imshow(image, **{"cmap": "gray"} | options)
+    options.setdefault("cmap", "gray")
+    return axes.imshow(image, **options)
 
 
 def embed(figure: Figure, path: Path | None = None) -> str:

@@ -28,7 +28,7 @@ def result(example: Example, level: float) -> Figure:
         return figure
     tall = 3.2 * min(height / width, 1.5)
     figure = Figure(figsize=(10.2, tall + 2.4), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=(tall + 0.4, 2))
+    (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(tall + 0.4, 2))
     left, middle, right = top.subplots(1, 3)
     low, high = np.quantile(images["reconstruction"], (0.001, 0.999))
     is_direct = example.scan.kind not in ("matrix", "mri")

@@ -56,6 +56,7 @@ def write_study(results: Results, workdir: Path | str) -> Path:
         workdir / "report.html",
         "study.html",
         config=results.config,
+        source=Path(results.config.signals or "").name,
         rule=RULE,
         targets=TARGETS,
         colours=figures.COLOURS,

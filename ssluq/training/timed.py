@@ -78,7 +78,8 @@ def train_for(
     def train_round(index: int, task: Task, run: Run, deadline: float) -> Run:
         number, state, average = run.rounds, run.state, run.average
         random = np.random.default_rng([seed, index, number])
-        own_key, steps, losses = jax.random.fold_in(key, index), int(run.history[number, 0]), []
+        own_key, steps = jax.random.fold_in(key, index), int(run.history[number, 0])
+        losses: list[float] = []
         while (left := deadline - time.monotonic()) > 0 or not losses:
             progress = (number + 1 - max(left, 0) / (seconds / ROUNDS)) / ROUNDS
             state, average, loss = step(

@@ -72,7 +72,7 @@ class Calibration(struct.PyTreeNode):
         measured = measured_share(observation.operator.leverage, self.odds)
         shares = jnp.stack([measured, 1 - measured, jnp.ones_like(measured)], -1)
         inside = jnp.asarray(observation.operator.field_of_view)[..., None]
-        return inside * shares * (self.gains * s[..., None] ** 2 + self.floors)
+        return inside * shares * (self.gains * jnp.square(s[..., None]) + self.floors)
 
     def margin(self, variances: jax.Array, level: ArrayLike) -> jax.Array:
         """Half the width of the interval at `level`."""
@@ -81,7 +81,7 @@ class Calibration(struct.PyTreeNode):
 
     def mse_bound(self, mse: ArrayLike, level: ArrayLike) -> jax.Array:
         """The bound at `level` on an image's MSE, from its estimate."""
-        return mse * _look_up(self.ball, level)
+        return _look_up(self.ball, level) * mse
 
     def error_bars(self, observation: Observation, estimate: jax.Array) -> "ErrorBars":
         """The error bars on the estimator's `estimate` for `observation`. It needs no network."""

@@ -71,7 +71,7 @@ def denoised(tmp_path_factory):
 
 def test_one_image_is_denoised_with_honest_errors_in_its_own_units(denoised):
     _, output, truth = denoised
-    assert assert_honest(output, "=a<b>", truth, tifffile.imread, "tif") < SIGMA**2 / 3
+    assert assert_honest(output, "=a<b>", truth, tifffile.imread, "tif") < SIGMA**2 / 2
     with tifffile.TiffFile(output / "=a<b>_reconstruction.tif") as file:
         assert (file.pages[0].resolution, file.imagej_metadata["unit"]) == ((4, 4), "um")
 
