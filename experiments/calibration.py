@@ -2,10 +2,11 @@
 
     python -m experiments.calibration --data_dir=DIR --workdir=runs/calibration
 
-Each case trains on the very measurements that it reconstructs, for 2 to 4 minutes.
+Each case trains on the very measurements that it reconstructs, for 2 minutes (microscopy: 5).
 docs/calibration.md has the expected figures.
 """
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -55,8 +56,11 @@ def _compare(
     )
     scoring.draw(setting.workdir / "example.png", truths[0], np.asarray(start), results[0])
 
+    # The bootstrap costs twenty passes an image, so it is scored on an even sample of them.
+    some = slice(None, None, math.ceil(len(truths) / np.clip(2**21 // truths[0].size, 1, 125)))
+    sampled, sampled_floors = truths[some], floors and floors[some]
     estimates, margins, within = [], [], []
-    for index, ((scan, frame), truth) in enumerate(zip(frames, truths, strict=True)):
+    for index, ((scan, frame), truth) in enumerate(zip(frames[some], sampled, strict=True)):
         estimator, (scale, offset) = model.blend(model.holdout.weights(scan, frame)), scan.units
         estimate, margin, bound = jax.device_get(
             _bootstrap(jax.random.key(index), estimator, scan.observation(frame), model.group)
@@ -64,13 +68,14 @@ def _compare(
         estimates.append(estimate * scale + offset)
         margins.append(margin * scale)
         within.append(
-            np.mean((estimates[-1] - truth) ** 2) - np.mean(floors[index] if floors else 0)
+            np.mean((estimates[-1] - truth) ** 2)
+            - np.mean(sampled_floors[index] if sampled_floors else 0)
             <= bound * np.mean(scale**2)
         )
     return {
         "calibrated": scoring.coverage(results, truths, floors, counted)
         | {"vouched": float(calibration.vouched)},
-        "bootstrap": scoring.interval_scores(estimates, margins, truths, floors, counted)
+        "bootstrap": scoring.interval_scores(estimates, margins, sampled, sampled_floors, counted)
         | {"ball_coverage_90": float(np.mean(within))},
     }
 

@@ -1,6 +1,6 @@
 """One measured 8-coil brain scan at 4×, reconstructed from itself alone.
 
-    python -m experiments.mri_scan --data_dir=DIR --workdir=runs/mri    # 6 minutes on 2 cores
+    python -m experiments.mri_scan --data_dir=DIR --workdir=runs/mri    # 4 minutes on 2 cores
 
 The baseline needs SigPy: pip install ".[experiments]". docs/results.md has the expected figures.
 """

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,15 +21,20 @@ class Blur(Operator):
     kernel: Array
     factor: int = struct.field(pytree_node=False, default=1)
 
-    backprojection_steps: ClassVar[int] = 5
-
     def _transfer(self) -> jax.Array:
         sizes = self.shape[:2]
-        taps = [
-            (jnp.arange(length) - length // 2) % size
-            for length, size in zip(self.kernel.shape, sizes, strict=True)
+        padded = jnp.pad(
+            self.kernel, [(0, -n % size) for n, size in zip(self.kernel.shape, sizes, strict=True)]
+        )
+        # A kernel that is larger than the signal wraps around it.
+        folds = [
+            n
+            for length, size in zip(padded.shape, sizes, strict=True)
+            for n in (length // size, size)
         ]
-        return jnp.fft.rfftn(jnp.zeros(sizes).at[jnp.ix_(*taps)].add(self.kernel))
+        wrapped = padded.reshape(folds).sum(tuple(range(0, len(folds), 2)))
+        centre = [-(length // 2) for length in self.kernel.shape]
+        return jnp.fft.rfftn(jnp.roll(wrapped, centre, tuple(range(len(sizes)))))
 
     @property
     def norm(self) -> ArrayLike:
@@ -42,11 +46,27 @@ class Blur(Operator):
             columns = size.sum()
         return jnp.sqrt(size.sum() * columns.max())
 
-    def measure(self, x: jax.Array) -> jax.Array:
+    def _filter(self, x: jax.Array, transfer: jax.Array) -> jax.Array:
         axes = tuple(range(self.kernel.ndim))
-        transfer = jnp.expand_dims(self._transfer(), range(len(axes), x.ndim))
-        blurred = jnp.fft.irfftn(transfer * jnp.fft.rfftn(x, axes=axes), x.shape[:2], axes)
-        return blurred[(slice(None, None, self.factor),) * len(axes)]
+        spectrum = jnp.expand_dims(transfer, range(len(axes), x.ndim)) * jnp.fft.rfftn(x, axes=axes)
+        return jnp.fft.irfftn(spectrum, x.shape[:2], axes)
+
+    @property
+    def _kept(self) -> tuple[slice, ...]:
+        return (slice(None, None, self.factor),) * self.kernel.ndim
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*(math.ceil(size / self.factor) for size in self.shape[:2]), *self.shape[2:])
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        return self._filter(x, self._transfer())[self._kept]
+
+    def adjoint(self, y: jax.Array) -> jax.Array:
+        # The derived adjoint would take complex transforms, at twice the cost.
+        y = jnp.where(self.mask, y, 0.0)
+        spread = jnp.zeros(self.shape, y.dtype).at[self._kept].set(y) if self.factor > 1 else y
+        return self._filter(spread, self._transfer().conj())
 
 
 def blur(kernel: ArrayLike, shape: Sequence[int], factor: int = 1) -> Blur:

@@ -133,13 +133,8 @@ def _process(
     level: float,
 ) -> tuple[tuple[jax.Array, ...], jax.Array, _Sums]:
     """One tile's four maps, its standardised residual, and its sums under `weights`."""
-
-    # One draw of the estimator's own randomness serves all tiles, so that they agree.
-    def fixed(_: jax.Array, observation: Observation) -> jax.Array:
-        return estimator(jax.random.key(seed), observation)
-
     key, noise = jax.random.fold_in(jax.random.key(seed), index), observation.noise
-    bars = calibration.error_bars(observation, fixed(key, observation))
+    bars = calibration.error_bars(observation, estimator(key, observation))
     image, (lower, upper), stretch = bars.estimate, bars.interval(level), jnp.ones(())
     predicted = observation.operator(image)
     if isinstance(noise, Clipped):
@@ -149,7 +144,7 @@ def _process(
 
     # The noise level's uncertainty is common to all tiles, so it is added after they are summed.
     certain = observation.replace(noise=noise.replace(uncertainty=0.0))
-    risk = uq.sure(key, fixed, certain, where=weights > 0, probes=_PROBES)
+    risk = uq.sure(key, estimator, certain, where=weights > 0, probes=_PROBES)
     residual, weights = observation.y - predicted, weights * observation.operator.support
     stretched = weights * stretch**2
     sums = _Sums(

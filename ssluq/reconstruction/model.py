@@ -29,6 +29,9 @@ class Blend(struct.PyTreeNode):
     weights: list[np.ndarray]
 
     def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
+        # One draw of the method's randomness serves everywhere, so that neighbouring tiles agree
+        # and the estimator that is calibrated is the one that is used.
+        key = jax.random.key(0)
         images = [self.method.reconstruct(net, key, observation) for net in self.nets]
         return sum(weight * image for weight, image in zip(self.weights, images, strict=True))  # type: ignore[return-value]
 

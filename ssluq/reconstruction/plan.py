@@ -78,7 +78,7 @@ def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
         body = UNet((24, 32) if minutes < 15 else (32, 48), blocks=1 if minutes < 3 else 2)
         return Denoiser(body), 5e-3, 4
     if scan.kind == "blur":
-        return Shrinkage(damping=0.1), 1e-3, 2
+        return Shrinkage(steps=4, damping=0.12), 1e-3, 1
     if scan.kind == "mri":
         return Shrinkage(), 1e-3, 1
     if len(scan.observation(0).operator.shape) == 1:

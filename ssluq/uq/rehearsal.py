@@ -127,9 +127,11 @@ def rehearse(
         else:
             energy = masked_mean(jnp.where(index == 0, terms, squares[:, 0]), usable)
         # Taking one whole error back out of a copy about doubles the error made on it. Copies
-        # that are already far too hard were moved further than real signals go.
+        # that are already too hard carry the estimator's artefacts as if they were signal, or
+        # were moved further than real signals go: adding up to half an error averages the
+        # artefacts down, and the range narrows.
         doublings = jnp.log2(jnp.clip(divide(target, energy), 1 / 8, 8))
-        amount = jnp.maximum(doublings, 0)
+        amount = jnp.maximum(doublings, -0.5)
         matched = signals - amount * misses, target, amount, jnp.minimum(4 ** (doublings + 0.5), 1)
         plain = world.estimates[:, 0], energy, sharpening, extent
         state = jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), plain, matched)
