@@ -2,7 +2,7 @@
 
     python -m experiments.denoising --data_dir=DIR --workdir=runs/denoising
 
-Each default case trains for 5 minutes. `bsd68_long` (30 minutes) and `scaling` run only if named.
+Each default case trains for 5 minutes. `bsd68_long` (10 minutes) and `scaling` run only if named.
 docs/results.md has the expected figures.
 """
 
@@ -125,5 +125,5 @@ def scaling(setting: common.Setting) -> common.Scores:
 if __name__ == "__main__":
     cases = {"bsd68": bsd68, "microscopy": microscopy, "correlated": correlated}
     common.main(
-        cases | {"bsd68_long": lambda setting: bsd68(setting, 30), "scaling": scaling}, list(cases)
+        cases | {"bsd68_long": lambda setting: bsd68(setting, 10), "scaling": scaling}, list(cases)
     )

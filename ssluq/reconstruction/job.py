@@ -1,6 +1,7 @@
 """`ssluq reconstruct` as a function: from a config to the files of an output folder."""
 
 import dataclasses
+import functools
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.scans import Scan
 
 _EXAMPLES = 4
+_ERRORS = "mse", "mse_stderr", "mse_bound", "measurement_mse", "collapsed"
 
 
 class Example(NamedTuple):
@@ -75,31 +77,43 @@ def run(config: Config) -> Results:
             model.save(output / "model")
         shutil.rmtree(output / ".checkpoints", ignore_errors=True)
         calibration = calibrating.calibrate(model, scans, config.seed)
-
-        rows, examples = [], []
-        shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
-        with tqdm(
-            total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image"
-        ) as bar:
-            for index, (file, scan) in enumerate(zip(files, scans, strict=True)):
-
-                def frame_result(frame: int, scan: Scan = scan) -> Result:
-                    return inference.reconstruct(
-                        model, calibration, scan, frame, level=config.level, seed=config.seed
-                    )
-
-                record, first = output / ".finished" / f"{index}.json", None
-                if record.exists():
-                    bar.update(len(scan.ys))
-                else:
-                    file_rows, first = _write_file(config, file, frame_result, bar.update)
-                    records.write_record(record, {"rows": file_rows})
-                rows += records.read_record(record)["rows"]
-                if index in shown:
-                    examples.append(_example(file, scan, first or frame_result(0)))
-        summary = pd.DataFrame(rows)
+        summary, examples = _reconstruct_all(config, model, calibration, files, scans)
         records.write_table(output / "summary.csv", summary)
     return Results(config, model, calibration, scans, summary, examples)
+
+
+def _reconstruct_all(
+    config: Config,
+    model: TrainedModel,
+    calibration: uq.Calibration,
+    files: Sequence[ImageFile],
+    scans: Sequence[Scan],
+) -> tuple[pd.DataFrame, list[Example]]:
+    rows, examples = [], []
+    shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
+    with tqdm(
+        total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image"
+    ) as bar:
+        for index, (file, scan) in enumerate(zip(files, scans, strict=True)):
+            frame_result = functools.partial(
+                inference.reconstruct,
+                model,
+                calibration,
+                scan,
+                level=config.level,
+                seed=config.seed,
+            )
+            path, first = Path(config.output, ".finished", f"{index}.json"), None
+            record = records.read_record(path) if path.exists() else None
+            if record and all(Path(config.output, name).exists() for name in record["outputs"]):
+                bar.update(len(scan.ys))
+            else:
+                record, first = _write_file(config, file, frame_result, bar.update)
+                records.write_record(path, record)
+            rows += record["rows"]
+            if index in shown:
+                examples.append(_example(file, scan, first or frame_result(0)))
+    return pd.DataFrame(rows), examples
 
 
 def _write_file(
@@ -107,50 +121,37 @@ def _write_file(
     file: ImageFile,
     frame_result: Callable[[int], Result],
     tick: Callable[[], object],
-) -> tuple[list[dict], Result]:
-    """Writes one file's outputs, and returns its rows of the summary and its first frame."""
+) -> tuple[dict[str, list], Result]:
+    """Writes one file's outputs. Returns their names with its summary rows, and its first frame."""
     name, count = arrays.stem(file.path), len(file.images)
     stacks: dict[str, np.ndarray] = {}
-    results = []
+    errors, outputs = [], []
     for frame in range(count):
         result = frame_result(frame)
         for suffix, image in filing.images_of(result, file).items():
             if not frame:
                 first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
             stacks[suffix][frame] = image
-        results.append(
-            (
-                result.mse,
-                result.mse_stderr,
-                result.mse_bound,
-                result.measurement_mse,
-                result.collapsed,
-            )
-        )
+        errors.append({field: getattr(result, field) for field in _ERRORS})
         tick()
-    peak = filing.peak(file, stacks["reconstruction"])
     for suffix, stack in stacks.items():
         stem = Path(config.output, f"{name}_{suffix}")
+        outputs.append(arrays.output_path(stem, file, config.format))
         # A run that was killed between two of a file's outputs has already written the first.
-        if not arrays.output_path(stem, file, config.format).exists():
+        if not outputs[-1].exists():
             arrays.write_images(stem, stack, file, config.format)
-    rows = [
-        {
-            "name": name,
-            "frame": frame,
-            "mse": mse,
-            "mse_stderr": stderr,
-            "target": "image",
-            "psnr": 10 * np.log10(peak**2 / mse),
-            "psnr_stderr": 10 / np.log(10) * stderr / mse,
-            "psnr_lower": 10 * np.log10(peak**2 / bound),
-            "peak": peak,
-            "measurement_mse": measured,
-            "collapsed": collapsed,
-        }
-        for frame, (mse, stderr, bound, measured, collapsed) in enumerate(results)
-    ]
-    return rows, first
+
+    table, peak = pd.DataFrame(errors), filing.peak(file, stacks["reconstruction"])
+    table.insert(0, "frame", table.index)
+    table.insert(0, "name", name)
+    table.insert(4, "target", "image")
+    table = table.assign(
+        psnr=10 * np.log10(peak**2 / table.mse),
+        psnr_stderr=10 / np.log(10) * table.mse_stderr / table.mse,
+        psnr_lower=10 * np.log10(peak**2 / table.mse_bound),
+        peak=peak,
+    )
+    return {"outputs": [path.name for path in outputs], "rows": table.to_dict("records")}, first
 
 
 def _example(file: ImageFile, scan: Scan, result: Result) -> Example:

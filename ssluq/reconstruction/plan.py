@@ -74,9 +74,11 @@ def _method(name: str, scan: Scan, group: Group) -> methods.Method:
 def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
     """The network, its learning rate and its batch size."""
     if scan.kind in ("identity", "inpainting"):
-        # A small network learns more in a short time, and a larger one in a long time.
-        body = UNet((24, 32) if minutes < 15 else (32, 48), blocks=1 if minutes < 3 else 2)
-        return Denoiser(body), 5e-3, 4
+        # A small network learns more in a short time. A long run needs a lower rate, or the
+        # noise in its gradients undoes what the time gains.
+        if minutes > 6:
+            return Denoiser(UNet((32, 48) if minutes > 15 else (24, 40), blocks=2)), 2e-3, 4
+        return Denoiser(UNet((24, 32), blocks=1 if minutes < 3 else 2)), 5e-3, 4
     if scan.kind == "blur":
         return Shrinkage(steps=4, damping=0.12), 1e-3, 1
     if scan.kind == "mri":

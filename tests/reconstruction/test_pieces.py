@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from ssluq import InputError, methods, networks, noise, operators, reconstruction
-from ssluq.reconstruction import plan
+from ssluq.reconstruction import fitting, plan
 from ssluq.reconstruction.holdout import Holdout, Sampler
 from ssluq.reconstruction.tiling import tiles
 
@@ -117,3 +117,41 @@ def test_a_tall_matrix_shows_its_own_noise_level():
     ys = RANDOM.normal(size=(200, 10)) @ a.T + 0.3 * RANDOM.normal(size=(200, 30))
     (scan,) = reconstruction.operator_scans({"a": ys}, operators.matrix(a))
     assert scan.noise.sigma == pytest.approx(0.3, rel=0.04)
+
+
+def scans_of(kind):
+    image, mask = RANDOM.normal(size=(33, 38)), RANDOM.random((33, 38)) < 0.5
+    coils = RANDOM.normal(size=(33, 38, 2, 2)) @ [1, 1j]
+    if kind == "matrix":
+        operator = operators.matrix(RANDOM.normal(size=(9, 20)), (5, 4))
+        return reconstruction.operator_scans({"a": RANDOM.normal(size=(3, 9))}, operator, 1.0)
+    if kind.startswith("mri"):
+        mask = {"mri": mask, "mri_rows": mask[:, :1]}[kind]
+        return [reconstruction.mri_scan("a", coils, mask=mask, maps=coils, sigma=1.0)]
+    options = {"inpainting": {"mask": mask}, "blur": {"kernel": np.ones((3, 3)), "factor": 2}}
+    return reconstruction.image_scans({"a": image + 1j}, sigma=1.0, **options.get(kind, {}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [("identity", method) for method in plan.METHODS]
+    + [("inpainting", method) for method in ("ssdu", "ei", "noisier2noise", "noise2self")]
+    + [("blur", "ei"), ("blur", None), ("matrix", "r2r"), ("matrix", None)]
+    + [
+        ("mri", None),
+        ("mri_rows", "ei"),
+        ("mri_rows", "equivariant_splitting"),
+        ("mri_rows", "noise2self"),
+    ],
+)
+def test_each_method_traces_on_each_kind_of_scan(kind, method):
+    scans = scans_of(kind)
+    trainer, key = plan.choose(scans, 1, method).trainer, jax.random.key(0)
+    batch = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0).draw(RANDOM)
+
+    def loss_and_image(piece, whole):
+        net = networks.Net.init(key, trainer.network, piece)
+        return trainer.method.loss(net, key, piece), trainer.method.reconstruct(net, key, whole)
+
+    loss, image = jax.eval_shape(loss_and_image, batch[0], scans[0].observation(0))
+    assert (loss.shape, image.shape) == ((), scans[0].image_shape)
