@@ -45,7 +45,7 @@ class UNSURE(Method):
     """SURE with a multiplier η in place of σ² (Tachella et al., arXiv 2409.01985).
 
     Ascent on η drives the mean divergence to zero, so the stated noise level is only where η
-    starts. The final η is no estimate of the noise.
+    starts; it can move by a factor of 20 either way. The final η is no estimate of the noise.
 
     Attributes:
       speed: How much faster than the weights log η moves.
@@ -57,7 +57,8 @@ class UNSURE(Method):
         _, misfit, divergence = stein_terms(net, key, observation)
         # The same value with its gradient reversed turns the optimiser's descent into ascent.
         ascending = 2 * jax.lax.stop_gradient(net.multiplier) - net.multiplier
-        return misfit + 2 * jnp.exp(self.speed * ascending) * divergence
+        eta = jnp.exp(3 * jnp.tanh(self.speed * ascending / 3))
+        return misfit + 2 * eta * divergence
 
     def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         # The training loss moves with η, so it cannot compare two checkpoints.

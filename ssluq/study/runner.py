@@ -20,6 +20,8 @@ from ssluq.study.simulation import read_signals
 from ssluq.study.verdicts import validity
 
 COLUMNS = [*Cell._fields, "tool", "metric", "value"]
+# Each compilation takes some hundreds of megabytes.
+_MOST_THREADS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _run_missing(
             records.write_record(_path(workdir, cell), record)
         return len(job)
 
-    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
+    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, _MOST_THREADS))
     try:
         with tqdm(
             total=len(cells), initial=len(cells) - len(missing), desc="study", unit="cell"

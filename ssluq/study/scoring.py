@@ -1,5 +1,6 @@
 """Applies each tool to one trained model, and scores it against the clean test signals."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,12 @@ from jax.typing import ArrayLike
 from ssluq import jacobian, metrics, uq
 from ssluq.observation import Estimator, Observation
 from ssluq.study.simulation import Split
+from ssluq.uq.stein import one_probe_terms
 
 LEVELS = (50, 60, 70, 80, 90, 95, 99)
 EXAMPLES = 4
+# With one draw of noise a signal, chance alone moves mean SURE by up to 10% at 16 measurements.
+_REPEATS = 5
 Scores = dict[str, dict[str, jax.Array]]
 
 
@@ -36,19 +40,32 @@ def summarise(each: Scores) -> dict[str, dict[str, float]]:
                 f"coverage_{level}": float(shares.mean()) for level, shares in covered.items()
             }
             scores[tool]["coverage_90_stderr"] = _stderr(covered[90])
-    truths, second_order = each["sure"]["truth"], scores["higher_order_sure"]
-    scores["sure"]["bias_stderr"] = _stderr(each["sure"]["estimate"] - truths)
+    plain, second_order = each["sure"], each["higher_order_sure"]
+    scores["sure"]["bias_stderr"] = _stderr(plain["estimate"] - plain["truth"])
+    truths = second_order["truth"]
+    for tool, values in (
+        ("sure", second_order["uncorrected"]),
+        ("higher_order_sure", second_order["estimate"]),
+    ):
+        scores[tool]["signal_error"] = float(np.abs(values - truths).mean() / truths.mean())
     # Covering all or none of a few signals does not make the rate certain.
-    second_order["coverage_90_stderr"] = max(second_order["coverage_90_stderr"], 1 / len(truths))
-    for tool in ("sure", "higher_order_sure"):
-        scores[tool]["signal_error"] = float(
-            np.abs(each[tool]["estimate"] - truths).mean() / truths.mean()
-        )
+    stderr = scores["higher_order_sure"]["coverage_90_stderr"]
+    scores["higher_order_sure"]["coverage_90_stderr"] = max(stderr, 1 / len(truths))
     return scores
 
 
 def _stderr(values: ArrayLike) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(np.size(values)))
+
+
+def _remeasure(
+    estimator: Estimator, like: Observation, x: jax.Array, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """SURE from one probe, and its target, for a new measurement of a test signal."""
+    noise_key, sure_key = jax.random.split(key)
+    observation = Observation.simulate(noise_key, x, like.operator, like.noise)
+    h, terms = one_probe_terms(sure_key, estimator, observation)
+    return terms.mean(), metrics.mse(h, like.operator(x))
 
 
 def score_tools(
@@ -57,7 +74,8 @@ def score_tools(
     """For each signal: the scores of the paper's four tools, and its estimate and margins."""
 
     def one(key: jax.Array, observation: Observation, x: jax.Array) -> tuple:
-        estimator_key, bootstrap_key = jax.random.split(key)
+        estimator_key, other_key = jax.random.split(key)
+        bootstrap_key, repeat_key = jax.random.split(other_key)
         A, y = observation.operator, observation.y
         # These tools use only the value and the Jacobian, so they can share one exact Jacobian.
         tangent = jacobian.tangent(lambda y: estimator(estimator_key, observation.with_y(y)), y)
@@ -70,11 +88,14 @@ def score_tools(
         error, truth = metrics.mse(estimate, x), metrics.mse(A(estimate), A(x))
         in_range = metrics.mse(A.pinv(A(estimate - x)), 0.0)
         two_sigma = 2 * jnp.sqrt(jnp.mean(boot.errors**2, axis=0))
+        repeats = jax.vmap(functools.partial(_remeasure, estimator, observation, x))(
+            jax.random.split(repeat_key, _REPEATS)
+        )
         scores = {
             "reconstruction": {"mse": error, "pinv_mse": metrics.mse(A.pinv(y), x)},
             "sure": {
-                "estimate": risk.value,
-                "truth": truth,
+                "estimate": jnp.append(repeats[0], risk.value).mean(),
+                "truth": jnp.append(repeats[1], truth).mean(),
                 "projected_estimate": uq.sure(*arguments, projected=True, probes=exact).value,
                 "projected_truth": in_range,
             },
@@ -101,7 +122,11 @@ def score_tools(
         return scores, risk, pictures | {"bootstrap_margin": boot.interval(0.9)[1] - estimate}
 
     each, risks, pictures = test.observations.map(one, key, test.signals, cost=99)
-    each["higher_order_sure"] |= {"estimate": uq.shrink(risks), "truth": each["sure"]["truth"]}
+    each["higher_order_sure"] |= {
+        "estimate": uq.shrink(risks),
+        "uncorrected": risks.value,
+        "truth": each["tweedie"]["truth"],
+    }
     return each, pictures
 
 

@@ -18,7 +18,7 @@ from ssluq.groups import Group
 from ssluq.linalg import divide
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Estimator, Observation
-from ssluq.uq.stein import predictor
+from ssluq.uq.stein import one_probe_terms
 
 # Hiding little keeps the test close to the real problem; more splits make up the numbers.
 HIDDEN_SHARE = 0.03
@@ -85,13 +85,8 @@ def rehearse(
     splits = 0 if first.operator.complete else splits
 
     def sure_terms(key: jax.Array, observation: Observation) -> tuple[jax.Array, ...]:
-        estimator_key, probe_key = jax.random.split(key)
-        y, noise, support = observation.y, observation.noise, observation.operator.support
-        signs = jax.random.rademacher(probe_key, y.shape, y.dtype) * support
-        h = predictor(estimator_key, estimator, observation)
-        predicted, change = jax.jvp(h, (y,), (noise.covariance(y, signs),))
-        variance = noise.variance(y)
-        return (y - predicted) ** 2 - variance + 2 * signs * change, variance, support
+        _, terms = one_probe_terms(key, estimator, observation)
+        return terms, observation.noise.variance(observation.y), observation.operator.support
 
     terms, variance, support = observations.map(sure_terms, sure_key)
     usable = support & withheld

@@ -56,6 +56,18 @@ def predictor(key: jax.Array, estimator: Estimator, observation: Observation) ->
     return lambda y: observation.operator(estimator(key, observation.with_y(y)))
 
 
+def one_probe_terms(
+    key: jax.Array, estimator: Estimator, observation: Observation
+) -> tuple[jax.Array, jax.Array]:
+    """h, and unbiased estimates of (h − Ax)² at each entry, from one JVP."""
+    estimator_key, probe_key = jax.random.split(key)
+    y, noise = observation.y, observation.noise
+    signs = jax.random.rademacher(probe_key, y.shape, y.dtype) * observation.operator.support
+    predict = predictor(estimator_key, estimator, observation)
+    h, change = jax.jvp(predict, (y,), (noise.covariance(y, signs),))
+    return h, (y - h) ** 2 - noise.variance(y) + 2 * signs * change
+
+
 def sure(
     key: jax.Array,
     estimator: Estimator,

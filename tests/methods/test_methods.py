@@ -86,8 +86,9 @@ def test_unsure_descent_raises_the_multiplier_while_the_divergence_is_positive()
     both = lambda *given: (jax.value_and_grad(method.loss)(*given), method.validation_loss(*given))
     (value, gradient), validation = draw(both, net(w, multiplier=0.5), DENOISED, 1)
     misfit, penalty = 0.16 * np.mean(NOISY**2), 2 * SIGMA**2 * 0.6
-    assert_allclose(value, misfit + np.e * penalty, rtol=1e-5)
-    assert_allclose(gradient.multiplier, -2 * np.e * penalty, rtol=1e-5)
+    eta = np.exp(3 * np.tanh(1 / 3))
+    assert_allclose(value, misfit + eta * penalty, rtol=1e-5)
+    assert_allclose(gradient.multiplier, -2 * eta * penalty / np.cosh(1 / 3) ** 2, rtol=1e-5)
     assert_allclose(validation, misfit - SIGMA**2 + penalty, rtol=1e-5)
 
 
