@@ -104,9 +104,9 @@ def scaling(setting: common.Setting) -> common.Scores:
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, images + 10 * random.standard_normal(images.shape, np.float32))
         del images
-        start = time.monotonic()
+        start = time.process_time()
         reconstruction.run(reconstruction.Config(path, setting.workdir / name, **options))
-        return time.monotonic() - start
+        return time.process_time() - start
 
     seconds("warm_up", (4, 4), minutes=0.05)
     model = setting.workdir / "warm_up/model"
@@ -115,7 +115,7 @@ def scaling(setting: common.Setting) -> common.Scores:
         base, scaled = (seconds(f"{name}_{size[0]}", size, model=model) for size in (small, large))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         scores[name] = {
-            "seconds": scaled,
+            "cpu_seconds": scaled,
             "time_ratio_at_4x_pixels": scaled / base,
             "peak_gb": peak,
         }
