@@ -3,7 +3,15 @@ import pytest
 from scipy import ndimage, signal
 
 from ssluq.errors import InputError
-from ssluq.noise import Correlated, Gaussian, PoissonGaussian, blocks, estimate, estimate_each
+from ssluq.noise import (
+    Clipped,
+    Correlated,
+    Gaussian,
+    PoissonGaussian,
+    blocks,
+    estimate,
+    estimate_each,
+)
 
 
 @pytest.fixture
@@ -84,7 +92,9 @@ def test_heavy_clipping_does_not_bias_the_fit(rng):
     fit = estimate(images)
     assert fit.clip_range == (50, 200)
     assert fit.clipped_fraction == pytest.approx(np.isin(images, [50, 200]).mean())
-    assert type(fit.noise) is Gaussian and fit.noise.sigma[0] == pytest.approx(25, rel=0.03)
+    assert type(fit.noise) is Clipped and (fit.noise.low, fit.noise.high) == fit.clip_range
+    assert type(fit.noise.base) is Gaussian
+    assert fit.noise.base.sigma[0] == pytest.approx(25, rel=0.03)
 
 
 def test_heavy_tailed_lightly_clipped_noise_has_its_recorded_variance(rng):
