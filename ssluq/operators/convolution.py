@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,8 @@ class Blur(Operator):
 
     kernel: Array
     factor: int = struct.field(pytree_node=False, default=1)
+
+    backprojection_steps: ClassVar[int] = 5
 
     def _transfer(self) -> jax.Array:
         sizes = self.shape[:2]

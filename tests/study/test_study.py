@@ -98,7 +98,7 @@ def test_training_and_calibration_never_read_clean_signals(workdir, monkeypatch)
     assert np.isnan(blind_pictures["truth"]).all()
     for name in ("estimate", "calibrated_margin", "bootstrap_margin"):
         np.testing.assert_array_equal(blind_pictures[name], pictures[name])
-    for tool in ("sure", "calibrated"):
+    for tool in ("higher_order_sure", "calibrated"):
         np.testing.assert_array_equal(blind_scores[tool]["estimate"], scores[tool]["estimate"])
 
 
