@@ -22,7 +22,7 @@ class Blur(Operator):
     kernel: Array
     factor: int = struct.field(pytree_node=False, default=1)
 
-    backprojection_steps: ClassVar[int] = 5
+    backprojection_steps: ClassVar[int] = 6
 
     def _transfer(self) -> jax.Array:
         sizes = self.shape[:2]

@@ -89,7 +89,8 @@ def _reconstruct_all(
     files: Sequence[ImageFile],
     scans: Sequence[Scan],
 ) -> tuple[pd.DataFrame, list[Example]]:
-    rows, examples = [], []
+    rows: list[dict] = []
+    examples = []
     shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
     with tqdm(
         total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image"

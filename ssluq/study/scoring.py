@@ -43,11 +43,11 @@ def summarise(each: Scores) -> dict[str, dict[str, float]]:
     plain, second_order = each["sure"], each["higher_order_sure"]
     scores["sure"]["bias_stderr"] = _stderr(plain["estimate"] - plain["truth"])
     truths = second_order["truth"]
-    for tool, values in (
+    for tool, estimates in (
         ("sure", second_order["uncorrected"]),
         ("higher_order_sure", second_order["estimate"]),
     ):
-        scores[tool]["signal_error"] = float(np.abs(values - truths).mean() / truths.mean())
+        scores[tool]["signal_error"] = float(np.abs(estimates - truths).mean() / truths.mean())
     # Covering all or none of a few signals does not make the rate certain.
     stderr = scores["higher_order_sure"]["coverage_90_stderr"]
     scores["higher_order_sure"]["coverage_90_stderr"] = max(stderr, 1 / len(truths))
