@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssluq import methods, networks, training, uq
-from ssluq.compiling import quick_jit
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import scoring
 from ssluq.study.config import Cell, Config
+from ssluq.study.devices import batched
 from ssluq.study.simulation import Data, Split, simulate
 
 _CELLS_AT_ONCE = 5
@@ -43,7 +43,7 @@ def run_cells(
         return jnp.stack([config.key_for(purpose, *cell[1:]) for cell in padded])
 
     if len(operator.shape) == 1:
-        nets, failed = _batched(_train, trainer, config.steps)(active, keys("train"), data.training)
+        nets, failed = batched(_train, trainer, config.steps)(active, keys("train"), data.training)
     else:
         trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
         nets, failed = jax.tree.map(lambda leaf: leaf[None], trained)
@@ -57,7 +57,7 @@ def run_cells(
     # Starting at different stages lets two threads compile them side by side.
     turn = config.methods.index(cells[0].method) % len(stages)
     outputs = {
-        stage: _batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]
+        stage: batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]
     }
     scores, pictures = (
         dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True)
@@ -120,19 +120,3 @@ def _calibrate(
     estimator = _estimator(rules, choice, net)
     calibration = uq.calibrate(key, estimator, data.calibration.observations)
     return scoring.score_calibration(key, estimator, calibration, data.test, data.calibration)
-
-
-@functools.cache
-def _batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
-    """`function` of one cell, compiled over a stack of cells of which only some are active."""
-    one = jax.jit(functools.partial(function, *settings))
-    if jax.default_backend() != "cpu":
-        return jax.jit(lambda _, *arguments: jax.vmap(one)(*arguments))
-
-    # On a CPU a loop keeps each cell in cache, and skips the padding.
-    def if_active(item: tuple) -> Any:
-        active, arguments = item
-        blank = jax.tree.map(jnp.zeros_like, one.eval_shape(*arguments))
-        return jax.lax.cond(active, lambda: one(*arguments), lambda: blank)
-
-    return quick_jit(lambda active, *arguments: jax.lax.map(if_active, (active, arguments)))
