@@ -91,6 +91,8 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     energies = divide(kinds.expected.sum(1), kinds.expected.sum())
     doubt = energies @ inflations.doubt + energies[1] * _TRANSFER_DOUBT
     ratios = divide(kinds.actual.sum(0), kinds.expected.sum(0))
+    tempered = ratios ** jnp.sqrt(energies @ inflations.tempering)
+    ratios = tempered * divide(ratios.mean(), tempered.mean())
     # A whole image's error scatters as the copies' do, times a log-normal factor for the doubt.
     draws = jax.random.normal(ball_key, (math.ceil(4096 / len(ratios)), len(ratios)))
     factors = jnp.exp(jnp.sqrt(jnp.log1p(doubt)) * draws - jnp.log1p(doubt) / 2)

@@ -73,12 +73,14 @@ def _summarise(check: Check) -> Summary:
 class Inflation(NamedTuple):
     """Turns a copy's error variance v into a real one: local · v + flat · mean(v).
 
-    `doubt` is the relative variance of that scaling for one observation.
+    `doubt` is the relative variance of that scaling for one observation. `tempering` is the
+    share of the copies' scatter from one observation to the next that real data have, up to 1.
     """
 
     local: jax.Array
     flat: jax.Array
     doubt: jax.Array
+    tempering: jax.Array
 
 
 def compare(pair: Check) -> Inflation:
@@ -91,4 +93,7 @@ def compare(pair: Check) -> Inflation:
     flat = ((real.flatness - copies.flatness) * contrast + 0.1 * prior) / (contrast**2 + 0.1)
     flat = jnp.clip(flat, 0, 1)
     doubt = divide(real.stderr, real.ratio) ** 2 + jnp.clip(real.scatter - copies.scatter, 0, 1)
-    return Inflation(scale * (1 - flat), scale * flat, doubt)
+    # Moving a signal can take it where the estimator was never trained. The constant keeps two
+    # small and noisy scatters from deciding anything.
+    tempering = (jnp.maximum(real.scatter, 0) + 0.2) / (jnp.maximum(copies.scatter, 0) + 0.2)
+    return Inflation(scale * (1 - flat), scale * flat, doubt, jnp.clip(tempering, 0.5, 1))

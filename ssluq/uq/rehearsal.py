@@ -18,6 +18,7 @@ from ssluq.groups import Group
 from ssluq.linalg import divide
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Estimator, Observation
+from ssluq.uq import spectrum
 from ssluq.uq.stein import one_probe_terms
 
 # Hiding little keeps the test close to the real problem; more splits make up the numbers.
@@ -130,6 +131,8 @@ def rehearse(
         matched = signals - amount * misses, target, amount, jnp.minimum(4 ** (doublings + 0.5), 1)
         plain = world.estimates[:, 0], energy, sharpening, extent
         state = jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), plain, matched)
+        if splits:
+            state = spectrum.match(key, observations, state[0], group), *state[1:]
         return state, (world, truths, sharpening, extent)
 
     # One loop for the three rounds compiles the estimator once.

@@ -14,6 +14,7 @@ from ssluq import linalg
 from ssluq.groups import Group
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Observation
+from ssluq.uq.spectrum import power
 
 # A direction counts as vouched for when M weighs it at least this share of the mean weight.
 THRESHOLD = 0.1
@@ -49,7 +50,7 @@ def vouch(key: jax.Array, observations: Batch, estimates: jax.Array, group: Grou
             y,
         )
         images = jnp.concatenate([jax.vmap(operator.adjoint)(jnp.stack(signals)), estimate[None]])
-        return jax.vmap(lambda image: _power(group.apply(group_key, image)))(images)
+        return jax.vmap(lambda image: power(group.apply(group_key, image)))(images)
 
     powers = observations.take(picked).map(spectra, key, estimates[picked])
     weight, response, noise, measured, estimated = powers.mean(0)
@@ -62,11 +63,6 @@ def vouch(key: jax.Array, observations: Batch, estimates: jax.Array, group: Grou
         jnp.maximum(measured - noise, 0) + 2 * measured / jnp.sqrt(draws), response
     )
     return Vouching(1 - unvouched.mean(), jnp.mean(unvouched * (signal + estimated)))
-
-
-def _power(x: jax.Array) -> jax.Array:
-    spectrum = jnp.fft.fftn(x, axes=range(min(x.ndim, 2)), norm="ortho")
-    return jnp.mean(jnp.abs(spectrum) ** 2, tuple(range(2, x.ndim)))
 
 
 def _without_shifts(
