@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -33,16 +34,22 @@ def _dispatch(arguments: Sequence[str]) -> None:
         return
     check_name("command", arguments[0], COMMANDS)
     command = COMMANDS[arguments[0]]
-    values = parsing.define(command.FLAGS, command.REQUIRED)
     if _HELP & set(arguments):
+        values = parsing.define(command.FLAGS, command.REQUIRED)
         print(command.__doc__, values.module_help(parsing).split(":", 1)[1], sep="\n")
         return
+    command.run(parse(arguments))
+
+
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The flags given to the subcommand `arguments[0]`. It runs nothing and does not load JAX."""
+    check_name("command", arguments[0], COMMANDS)
+    command = COMMANDS[arguments[0]]
+    values = parsing.define(command.FLAGS, command.REQUIRED)
     _, *stray = values(arguments)
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}: flags are written --name=value")
-    command.run(
-        {name: each for name, each in values.flag_values_dict().items() if each is not None}
-    )
+    return {name: each for name, each in values.flag_values_dict().items() if each is not None}
 
 
 def run() -> None:

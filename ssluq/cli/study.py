@@ -35,14 +35,28 @@ FLAGS = {
     "learning_rate": (float, "Default: 0.02 for signals, 0.01 for images."),
     "quick": (bool, "Start from a small grid."),
     "shard": (str, "I/N runs share I (from 0) of N. The last to finish merges."),
+    "coordinator": (
+        str,
+        "For several hosts: HOST:PORT of process 0, or auto under Slurm or MPI and on a TPU pod.",
+    ),
+    "process": (str, "With --coordinator=HOST:PORT: I/N for process I (from 0) of N."),
 }
+
+
+def _share(name: str, text: str) -> tuple[int, int]:
+    numbers = convert(name, text.split("/"), int)
+    if len(numbers) != 2:
+        raise InputError(f"--{name} is written I/N, such as 0/4")
+    return numbers
 
 
 def run(given: dict[str, Any]) -> None:
     workdir, quick = Path(given.pop("workdir")), given.pop("quick", False)
-    shard = convert("shard", given.pop("shard", "0/1").split("/"), int)
-    if len(shard) != 2:
-        raise InputError("--shard is written I/N, such as 0/4")
+    shard = _share("shard", given.pop("shard", "0/1"))
+    coordinator = given.pop("coordinator", None)
+    process = _share("process", given.pop("process")) if "process" in given else None
+    if process and coordinator is None:
+        raise InputError("--process needs --coordinator=HOST:PORT")
     for name, kind in {"methods": str, "operators": str, "sigmas": float, "sizes": int}.items():
         if name in given:
             given[name] = convert(name, given[name], kind)
@@ -51,11 +65,16 @@ def run(given: dict[str, Any]) -> None:
         if "sizes" in given:
             raise InputError("--sizes is for simulated signals; those of --signals have their own")
 
-    study = ssluq.study
+    from ssluq import study  # Not above, so that --help does not load JAX.
+    from ssluq.study import hosts
+
     config = dataclasses.replace(study.Config.quick() if quick else study.Config(), **given)
-    results = study.run(config, workdir, (shard[0], shard[1]))
+    if coordinator is not None:
+        hosts.join(coordinator, process)
+    results = study.run(config, workdir, shard)
     if results is None:
-        print("This shard is done. The last one to finish writes the report.")
+        writer = "The last shard to finish" if hosts.is_first() else "Process 0"
+        print(f"This share is done. {writer} writes the report.")
         return
     print(ssluq.report.validity_text(results))
     print("Report:", ssluq.report.write_study(results, workdir))

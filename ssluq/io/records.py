@@ -1,9 +1,14 @@
 """Versioned JSON records and tables, written whole or not at all, in folders that one job owns."""
 
 import contextlib
+import functools
 import json
 import os
+import platform
+import time
+import uuid
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +19,66 @@ import pandas as pd
 from ssluq.errors import InputError
 
 FORMAT_VERSION = 1
+_PACKAGES = "ssluq", "jax", "jaxlib", "flax", "optax", "numpy"
+# No write takes this long, so an older draft is what a killed run left.
+_STALE_SECONDS = 3600
 
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Writes through a draft, so that a kill or a full disk leaves no half of a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    # Two hosts that share a folder may have the same process id.
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _dumps(record: dict[str, Any]) -> str:
+def to_json(record: dict[str, Any]) -> str:
+    """JSON, with paths as text and arrays as lists."""
+
     def plain(value: Any) -> Any:
         return str(value) if isinstance(value, Path) else np.asarray(value).tolist()
 
-    return json.dumps({"format_version": FORMAT_VERSION, **record}, default=plain)
+    return json.dumps(record, default=plain)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    write_bytes(path, _dumps(record).encode())
+    write_bytes(path, to_json({"format_version": FORMAT_VERSION, **record}).encode())
+
+
+def provenance() -> dict[str, Any]:
+    """The versions and the device that this process computes with."""
+    import jax  # Reading and writing records does not need JAX.
+
+    device = jax.local_devices()[0]
+    return {
+        "versions": {"python": platform.python_version()}
+        | {name: _version(name) for name in _PACKAGES},
+        "device": {
+            "platform": device.platform,
+            "kind": device.device_kind,
+            "machine": platform.machine(),
+            "local_count": jax.local_device_count(),
+            "process": jax.process_index(),
+            "process_count": jax.process_count(),
+        },
+    }
+
+
+@functools.cache
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # Run from a clone that was never installed.
+        return None
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -63,7 +103,7 @@ def claim(folder: Path, settings: dict[str, Any], worker: str = "run") -> Iterat
     """Holds `folder` for one job, which may be a resumed one.
 
     It refuses a folder with other settings or unrelated files in it, and a second process that
-    has the same `worker` name.
+    has the same `worker` name. config.json holds the settings, and the first run's `provenance`.
     """
     path = folder / "config.json"
     if folder.exists() and not folder.is_dir():
@@ -75,8 +115,8 @@ def claim(folder: Path, settings: dict[str, Any], worker: str = "run") -> Iterat
         raise InputError(f"{folder}: holds other files, such as {others[0]}; choose a new folder")
     with filelock.FileLock(folder / ".config.lock"):
         if not path.exists():
-            write_record(path, settings)
-    stored, wanted = read_record(path), json.loads(_dumps(settings))
+            write_record(path, settings | provenance())
+    stored, wanted = read_record(path), json.loads(to_json(settings))
     for name in settings:
         if stored.get(name) != wanted[name]:
             raise InputError(
@@ -88,4 +128,12 @@ def claim(folder: Path, settings: dict[str, Any], worker: str = "run") -> Iterat
     except filelock.Timeout:
         raise InputError(f"{folder}: is in use by another run") from None
     with held:
+        _remove_stale_drafts(folder)
         yield
+
+
+def _remove_stale_drafts(folder: Path) -> None:
+    for draft in [*folder.glob(".*.draft"), *folder.glob("*/.*.draft")]:
+        with contextlib.suppress(FileNotFoundError):  # Another worker has just renamed it.
+            if draft.is_file() and time.time() - draft.stat().st_mtime > _STALE_SECONDS:
+                draft.unlink()

@@ -12,28 +12,27 @@ import numpy as np
 from ssluq import methods, networks, training, uq
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
-from ssluq.study import scoring
+from ssluq.study import devices, scoring
 from ssluq.study.config import Cell, Config
-from ssluq.study.devices import batched
 from ssluq.study.simulation import Data, Split, simulate
 
-_CELLS_AT_ONCE = 5
 Rules = tuple[methods.Method, ...]
 
 
 def cells_at_once(own_signals: np.ndarray | None) -> int:
     """Image networks train from Python, so they go one at a time."""
-    return _CELLS_AT_ONCE if own_signals is None or own_signals.ndim == 2 else 1
+    return devices.stack_size() if own_signals is None or own_signals.ndim == 2 else 1
 
 
 def run_cells(
     config: Config, cells: Sequence[Cell], own_signals: np.ndarray | None
 ) -> list[dict[str, Any]]:
     """A record of each cell: its scores and examples, or that its training failed."""
-    # Padding to one length keeps one compiled program for any number of cells.
-    padded = [*cells, *[cells[0]] * (cells_at_once(own_signals) - len(cells))]
-    active = np.arange(len(padded)) < len(cells)
-    datasets = [simulate(config, cell, own_signals) for cell in padded]
+    # The places left over repeat the first cell, and are not active.
+    order = devices.deal(cells_at_once(own_signals))
+    active = order < len(cells)
+    simulated = [simulate(config, cell, own_signals) for cell in cells]
+    padded, datasets = ([items[i] for i in order * active] for items in (cells, simulated))
     data = jax.tree.map(lambda *leaves: np.stack(leaves), *datasets)
     operator = datasets[0].test.observations.stacked.operator
     method = methods.BY_NAME[cells[0].method]
@@ -43,7 +42,9 @@ def run_cells(
         return jnp.stack([config.key_for(purpose, *cell[1:]) for cell in padded])
 
     if len(operator.shape) == 1:
-        nets, failed = batched(_train, trainer, config.steps)(active, keys("train"), data.training)
+        nets, failed = devices.batched(_train, trainer, config.steps)(
+            active, keys("train"), data.training
+        )
     else:
         trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
         nets, failed = jax.tree.map(lambda leaf: leaf[None], trained)
@@ -57,7 +58,8 @@ def run_cells(
     # Starting at different stages lets two threads compile them side by side.
     turn = config.methods.index(cells[0].method) % len(stages)
     outputs = {
-        stage: batched(stage, distinct)(*arguments) for stage in stages[turn:] + stages[:turn]
+        stage: devices.batched(stage, distinct)(*arguments)
+        for stage in stages[turn:] + stages[:turn]
     }
     scores, pictures = (
         dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True)
@@ -65,7 +67,7 @@ def run_cells(
     results = jax.device_get((failed, scores, pictures))
     return [
         _record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results))
-        for i, cell in enumerate(cells)
+        for i, cell in zip(np.argsort(order), cells, strict=False)
     ]
 
 

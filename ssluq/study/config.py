@@ -99,7 +99,7 @@ class Config:
             *itertools.product(self.operators[:1], [self.headline_sigma], sweep),
         ]
         return [
-            Cell(method, operator, float(sigma), size, trial)
+            Cell(method, operator, float(sigma), int(size), trial)
             for method in self.methods
             for operator, sigma, size in settings
             for trial in range(self.trials)
@@ -108,4 +108,6 @@ class Config:
 
     def key_for(self, *identity: object) -> jax.Array:
         """A key that depends on the seed and `identity` alone, whatever else the study runs."""
-        return jax.random.key(zlib.crc32(repr((self.seed, *identity)).encode()))
+        # A NumPy number prints unlike the Python number of the same value.
+        plain = [each.item() if hasattr(each, "item") else each for each in (self.seed, *identity)]
+        return jax.random.key(zlib.crc32(repr(tuple(plain)).encode()))

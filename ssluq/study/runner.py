@@ -1,19 +1,25 @@
 """Runs a study's missing cells, and gathers the finished ones."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import os
+import queue
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent import futures
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
 from ssluq.errors import InputError
 from ssluq.io import records
+from ssluq.study import hosts
 from ssluq.study.cells import cells_at_once, run_cells
 from ssluq.study.config import Cell, Config
 from ssluq.study.simulation import read_signals
@@ -22,6 +28,7 @@ from ssluq.study.verdicts import validity
 COLUMNS = [*Cell._fields, "tool", "metric", "value"]
 # Each compilation takes some hundreds of megabytes.
 _MOST_THREADS = 4
+_SECONDS_BETWEEN_EXCHANGES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Results:
 def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) -> Results | None:
     """Runs the cells that `workdir` lacks, and writes results.csv and validity.csv.
 
+    It uses every local device. After `hosts.join` or `jax.distributed.initialize`, every host
+    calls it alike and computes a share; only the first touches `workdir`, and the others return
+    None.
+
     Args:
       shard: (I, N) runs the I-th of N shares of the cells. Shards share one workdir, and all
         but the last to finish return None.
@@ -50,18 +61,35 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
     workdir, (index, count) = Path(workdir), shard
     if not 0 <= index < count:
         raise InputError(f"shard {index}/{count} does not exist: I/N needs 0 ≤ I < N")
-    signals = None if config.signals is None else read_signals(config.signals, config.key)
-    if signals is not None:
-        config = dataclasses.replace(config, sizes=(signals[0].size,))
-    # The signals are known by their content, so that the file may move but not change.
-    digest = None if signals is None else hashlib.sha256(signals.tobytes()).hexdigest()[:16]
-    with records.claim(
-        workdir, dataclasses.asdict(config) | {"signals": digest}, f"shard-{index}-{count}"
-    ):
-        cells = config.cells()
-        mine = cells[len(cells) * index // count : len(cells) * (index + 1) // count]
-        _run_missing(config, workdir, mine, signals)
-        if not all(_path(workdir, cell).exists() for cell in cells):
+    with contextlib.ExitStack() as held:
+        signals = None
+
+        def prepare() -> str:
+            nonlocal config, signals
+            if config.signals is not None:
+                signals = read_signals(config.signals, config.key)
+                config = dataclasses.replace(config, sizes=(signals[0].size,))
+            return records.to_json(_settings(config, signals) | {"shard": shard})
+
+        if len(set(hosts.together(prepare))) > 1:
+            raise InputError("the hosts were given different settings or signals")
+        settings, cells = _settings(config, signals), config.cells()
+        mine = _share(cells, index, count)
+
+        def find_missing() -> list[int]:
+            held.enter_context(records.claim(workdir, settings, f"shard-{index}-{count}"))
+            return [i for i, cell in enumerate(mine) if not _path(workdir, cell).exists()]
+
+        missing = [mine[i] for i in hosts.together(find_missing if hosts.is_first() else list)[0]]
+        with tqdm(
+            total=len(mine),
+            initial=len(mine) - len(missing),
+            desc="study",
+            unit="cell",
+            disable=not hosts.is_first(),
+        ) as bar:
+            _run_missing(config, workdir, missing, signals, bar)
+        if not hosts.is_first() or not all(_path(workdir, cell).exists() for cell in cells):
             return None
         results = _gather(config, workdir)
         records.write_table(workdir / "results.csv", results.table)
@@ -69,16 +97,24 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
         return results
 
 
+def _settings(config: Config, signals: np.ndarray | None) -> dict[str, Any]:
+    # The signals are known by their content, so that the file may move but not change.
+    digest = None if signals is None else hashlib.sha256(signals.tobytes()).hexdigest()[:16]
+    return dataclasses.asdict(config) | {"signals": digest}
+
+
+def _share(cells: list[Cell], index: int, count: int) -> list[Cell]:
+    """Neighbours stay together, since they use the same compiled programs."""
+    return cells[len(cells) * index // count : len(cells) * (index + 1) // count]
+
+
 def _path(workdir: Path, cell: Cell) -> Path:
     return workdir / "cells" / f"{cell.name}.json"
 
 
-def _run_missing(
-    config: Config, workdir: Path, cells: list[Cell], signals: np.ndarray | None
-) -> None:
-    missing = [cell for cell in cells if not _path(workdir, cell).exists()]
+def _jobs(cells: list[Cell], signals: np.ndarray | None) -> list[list[Cell]]:
     groups = defaultdict(list)
-    for cell in missing:
+    for cell in cells:
         # Cells run together only if their operators have one shape.
         has_own_shape = cell.operator == "identity" or (
             cell.operator == "blurring" and (signals is not None or cell.size % 2)
@@ -89,20 +125,61 @@ def _run_missing(
         [group[i : i + size] for i in range(0, len(group), size)] for group in groups.values()
     ]
     # Taking the groups in turn lets one compile while another runs.
-    jobs = [job for turn in itertools.zip_longest(*queues) for job in turn if job]
+    return [job for turn in itertools.zip_longest(*queues) for job in turn if job]
 
-    def work(job: list[Cell]) -> int:
-        for cell, record in zip(job, run_cells(config, job, signals), strict=True):
-            records.write_record(_path(workdir, cell), record)
-        return len(job)
 
-    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, _MOST_THREADS))
+def _seats(one_cell_a_job: bool) -> queue.SimpleQueue:
+    """A device for each job that may run at once, with None for the default one.
+
+    A stack of cells covers every device by itself. Single cells get a device each.
+    """
+    devices = [None, *jax.local_devices()[1:]] if one_cell_a_job else [None]
+    threads = max(min((os.cpu_count() or 1) + 1, _MOST_THREADS), len(devices))
+    seats: queue.SimpleQueue = queue.SimpleQueue()
+    for device in itertools.islice(itertools.cycle(devices), threads):
+        seats.put(device)
+    return seats
+
+
+def _run_missing(
+    config: Config, workdir: Path, cells: list[Cell], signals: np.ndarray | None, bar: tqdm
+) -> None:
+    """Computes this host's share of `cells`, and returns when the first host has saved all."""
+    origin = {"config": _settings(config, signals)} | records.provenance()
+    seats = _seats(cells_at_once(signals) == 1)
+    pool = futures.ThreadPoolExecutor(seats.qsize())
+
+    def save(finished: list[dict]) -> None:
+        if hosts.is_first():
+            for record in finished:
+                records.write_record(_path(workdir, Cell(**record["cell"])), record)
+
+    def work(job: list[Cell]) -> list[dict]:
+        device = seats.get()
+        try:
+            with jax.default_device(device) if device else contextlib.nullcontext():
+                finished = [record | origin for record in run_cells(config, job, signals)]
+        finally:
+            seats.put(device)
+        # Saving here keeps the work of a job that ends after an interrupt.
+        save(finished)
+        return finished
+
+    def collect() -> list[dict]:
+        done, _ = futures.wait(pending, _SECONDS_BETWEEN_EXCHANGES, futures.FIRST_EXCEPTION)
+        pending.difference_update(done)
+        return [record for job in done for record in job.result()]
+
     try:
-        with tqdm(
-            total=len(cells), initial=len(cells) - len(missing), desc="study", unit="cell"
-        ) as bar:
-            for finished in as_completed([pool.submit(work, job) for job in jobs]):
-                bar.update(finished.result())
+        share, left = _share(cells, jax.process_index(), jax.process_count()), len(cells)
+        pending = {pool.submit(work, job) for job in _jobs(share, signals)}
+        while left:
+            saved, *others = hosts.together(collect)
+            sent = list(itertools.chain(*others))
+            hosts.together(functools.partial(save, sent))
+            if count := len(saved) + len(sent):
+                left -= count
+                bar.update(count)
     finally:
         pool.shutdown(cancel_futures=True)
 
