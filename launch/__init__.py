@@ -1,0 +1,1 @@
+"""Schedules sweeps of the binaries on Slurm or on this machine: `python -m launch --help`."""
