@@ -4,12 +4,19 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from ssluq.networks.convolution import correlate
+
 
 def convolve(x: jax.Array, features: int, *, zero: bool = False) -> jax.Array:
     """A 3 × 3 convolution of an image, or a circular 5-tap one of a 1-D signal."""
     init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
     if x.ndim == 3:
-        return nn.Conv(features, (3, 3), kernel_init=init)(x)
+        return nn.Conv(
+            features,
+            (3, 3),
+            kernel_init=init,
+            conv_general_dilated=lambda images, kernel, *_, **__: correlate(images, kernel),
+        )(x)
     # As a matrix product it stays fast inside `scan` and under a `vmap` over weights.
     padded = jnp.pad(x, ((2, 2), (0, 0)), mode="wrap")
     taps = jnp.concatenate([padded[tap : tap + len(x)] for tap in range(5)], axis=-1)
