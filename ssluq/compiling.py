@@ -1,10 +1,43 @@
-"""`jax.jit` for the jobs' own programs, which run too briefly to repay a slow compilation."""
+"""Less time spent compiling: a quicker `jax.jit`, and a cache that lasts between runs."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
+
+_CACHE_SETTINGS = {
+    # JAX's default of a second would leave out most of a job's programs.
+    "jax_persistent_cache_min_compile_time_secs": 0.05,
+    "jax_compilation_cache_max_size": 2**30,
+}
+
+
+def use_cache() -> None:
+    """Keeps compiled programs in `ssluq` under the user's cache folder, if that can be written.
+
+    It changes global settings, so it is for a program's `main`, before anything is compiled. A
+    folder of the user's own, or JAX_ENABLE_COMPILATION_CACHE=false, leaves every setting alone.
+    """
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is not None:
+        return
+    if not settings["jax_enable_compilation_cache"]:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssluq"
+        # Whoever can write to the cache can run code as its user.
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    if not os.access(folder, os.W_OK):
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    for name, value in _CACHE_SETTINGS.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
 
 
 def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
