@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from ssluq.compiling import quick_jit
+from ssluq import compiling
 
 _CELLS_PER_DEVICE = 5
 
@@ -46,9 +46,8 @@ def batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
         # On a CPU a loop keeps each cell in cache, and skips the padding.
         return jax.lax.map(if_active, (active, arguments))
 
-    @quick_jit
     def on_all_devices(active: jax.Array, *arguments: Any) -> Any:
-        if len(active) == 1 or jax.local_device_count() == 1:
+        if jax.local_device_count() == 1:
             return on_one_device(active, *arguments)
         mesh, spec = Mesh(np.array(jax.local_devices()), ("cells",)), PartitionSpec("cells")
         # The check would have every loop in the library mark its carry as varying by device.
@@ -56,4 +55,9 @@ def batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
             on_one_device, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
         )(active, *arguments)
 
-    return on_all_devices
+    # XLA ignores this preset when a program spans devices. With it, one device would round
+    # differently from several, and training can grow that into a tenth of a score.
+    options = {k: v for k, v in compiling._options().items() if k != "xla_cpu_opt_preset"}
+    single = compiling.quick_jit(on_one_device)
+    stack = jax.jit(on_all_devices, compiler_options=options)
+    return lambda active, *arguments: (single if len(active) == 1 else stack)(active, *arguments)
