@@ -17,16 +17,18 @@ from jax.interpreters import ad, batching, mlir
 
 from ssluq.networks import winograd
 
-# The fewest channels at which Winograd's form pays. Gradients share a transform, so they gain
-# soonest. Tangents never use it: its rounding would leak past a network's radius.
-_FEWEST_CHANNELS = {"value": 40, "tangent": math.inf, "gradient": 16}
-_FEWEST_PIXELS = 512
+# The fewest channels, and products for one tap, at which Winograd's form repays its transforms
+# and their compilation. The two gradients share a transform, so they gain soonest. Tangents never
+# use it: its rounding would leak past a network's radius.
+_WINOGRAD_FROM = {"value": (24, 2**21), "tangent": (math.inf, 0), "gradient": (16, 2**17)}
 _THIN_CHANNELS, _THIN_PIXELS = 4, 2**14
 
 
 def correlate(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Correlates images (batch, H, W, inputs), padded with zeros, with (3, 3, inputs, outputs)."""
-    if jax.default_backend() != "cpu":
+    # Under a mesh, only JAX's own convolution knows how to sum a gradient over devices.
+    is_sharded = any(not jax.typeof(each).sharding.mesh.empty for each in (x, kernel))
+    if jax.default_backend() != "cpu" or is_sharded:
         return _direct(x, kernel)
     return _correlation.bind(x, kernel, role="value")
 
@@ -62,12 +64,13 @@ def _adjoint(kernel: jax.Array) -> jax.Array:
 
 
 def _winograd_pays(x: jax.Array, outputs: int, role: str) -> bool:
+    channels, products = _WINOGRAD_FROM[role]
     return (
         # Earlier versions drop the barriers between its passes, and run it many times slower.
         jax.__version_info__ >= (0, 12)
         and x.dtype.itemsize >= 4
-        and min(x.shape[-1], outputs) >= _FEWEST_CHANNELS[role]
-        and math.prod(x.shape[:3]) >= _FEWEST_PIXELS
+        and min(x.shape[-1], outputs) >= channels
+        and x.size * outputs >= products
     )
 
 

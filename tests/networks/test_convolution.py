@@ -82,11 +82,19 @@ def test_transformations_match_the_plain_convolution(transformed):
 
 
 def test_wide_layers_have_the_plain_gradient_and_an_exactly_local_jacobian():
-    x, kernel = normal(2, 23, 25, 40), normal(3, 3, 40, 41) / 20
+    x, kernel = normal(1, 37, 38, 40), normal(3, 3, 40, 41) / 20
     run = jax.jit(gradient, static_argnums=0)
     assert_close(run(convolution.correlate, x, kernel), run(plain, x, kernel))
     layer = lambda image: convolution.correlate(image[None], kernel)[0]
     assert jacobian.radius(jax.random.key(0), layer, x[0], trials=1) == 1
+
+
+def test_a_gradient_under_shard_map_matches_the_plain_one():
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "batch"), jax.P("batch")
+    local = lambda x, kernel: gradient(convolution.correlate, x, kernel)
+    run = jax.shard_map(local, mesh=mesh, in_specs=(spec, jax.P()), out_specs=(spec, jax.P()))
+    arguments = normal(2, 4, 5, 3), normal(3, 3, 3, 2) / 5
+    assert_close(jax.jit(run)(*arguments), jax.jit(gradient, static_argnums=0)(plain, *arguments))
 
 
 def test_the_layer_reads_the_weights_of_flaxs_own_convolution():
