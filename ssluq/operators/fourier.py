@@ -79,16 +79,23 @@ class Mri(Operator):
     def normal(self, x: jax.Array) -> jax.Array:
         if jnp.shape(self.mask)[2:] != (1, 1):
             return super().normal(x)
-        # One mask for all coils needs no trip through the layout of k-space.
-        before, _ = self._factors()
-        kspace = jnp.asarray(self.mask)[..., 0, 0] * jnp.fft.fft2(before * to_complex(x))
-        return to_real((before.conj() * jnp.fft.ifft2(kspace)).sum(0))
+        # One mask for all coils needs no trip through the layout of k-space. Along an axis on
+        # which it is constant, the transform and its inverse cancel.
+        (before, _), mask = self._factors(), jnp.asarray(self.mask)[..., 0, 0]
+        axes = [axis for axis in (-2, -1) if mask.shape[axis] > 1]
+        kspace = mask * jnp.fft.fftn(before * to_complex(x), axes=axes)
+        return to_real((before.conj() * jnp.fft.ifftn(kspace, axes=axes)).sum(0))
 
 
 def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:
-    """Multi-coil MRI from complex maps (height, width, coils) and a mask (height, width)."""
+    """Multi-coil MRI from complex maps (height, width, coils) and a mask (height, width).
+
+    Give a mask of whole lines as (height, 1) or (width,): solves then take half the transforms.
+    """
     maps = jnp.asarray(maps)
     if maps.ndim != 3:
         raise InputError(f"coil maps must have shape (height, width, coils), not {maps.shape}")
-    mask = jnp.broadcast_to(jnp.asarray(mask, bool), maps.shape[:2])[..., None, None]
-    return Mri(to_real(maps), shape=(*maps.shape[:2], 2), mask=mask)
+    mask = jnp.asarray(mask, bool)
+    whole = jnp.broadcast_to(mask, maps.shape[:2])
+    mask = jnp.atleast_2d(mask) if mask.size > 1 else whole
+    return Mri(to_real(maps), shape=(*maps.shape[:2], 2), mask=mask[..., None, None])
