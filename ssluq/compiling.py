@@ -55,4 +55,6 @@ def _options() -> dict[str, Any]:
         options["xla_cpu_use_fusion_emitters"] = False
     elif jax.__version_info__ >= (0, 12):
         options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
+        # Scratch memory over 32 MB is mapped afresh for each call, at about 0.6 ms a megabyte.
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     return options

@@ -23,10 +23,23 @@ def convolve(x: jax.Array, features: int, *, zero: bool = False) -> jax.Array:
     return nn.Dense(features, kernel_init=init)(taps)
 
 
+@jax.custom_jvp
+def silu(x: jax.Array) -> jax.Array:
+    """x · sigmoid(x). With its slope as one factor, a gradient keeps fewer copies of the image."""
+    return x * nn.sigmoid(x)
+
+
+@silu.defjvp
+def _silu_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    (x,), (change,) = primals, tangents
+    gate = nn.sigmoid(x)
+    return x * gate, change * (gate * (1 + x * (1 - gate)))
+
+
 def residual_blocks(x: jax.Array, count: int) -> jax.Array:
     """Blocks that start as the identity. SiLU keeps the Jacobian smooth, as Tweedie needs."""
     for _ in range(count):
-        x += convolve(nn.silu(convolve(x, x.shape[-1])), x.shape[-1], zero=True)
+        x += convolve(silu(convolve(x, x.shape[-1])), x.shape[-1], zero=True)
     return x
 
 
@@ -53,7 +66,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, outputs: int) -> jax.Array:
         x = residual_blocks(convolve(x, self.width), self.blocks)
-        return convolve(nn.silu(x), outputs, zero=True)
+        return convolve(silu(x), outputs, zero=True)
 
 
 class UNet(nn.Module):

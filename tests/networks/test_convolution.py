@@ -106,3 +106,11 @@ def test_the_layer_reads_the_weights_of_flaxs_own_convolution():
     x, weights = normal(4, 5, 3), {"kernel": normal(3, 3, 3, 2), "bias": normal(2)}
     expected = nn.Conv(2, (3, 3)).apply({"params": weights}, x)
     assert_close(Layer().apply({"params": {"Conv_0": weights}}, x), expected)
+
+
+def test_silu_has_the_value_and_first_two_derivatives_of_flaxs():
+    def derivatives(function):
+        each = lambda x: (*jax.value_and_grad(function)(x), jax.grad(jax.grad(function))(x))
+        return jax.jit(jax.vmap(each))(np.float32([-100, -3, -0.5, 0, 1, 4, 100]))
+
+    assert_allclose(derivatives(layers.silu), derivatives(nn.silu), atol=1e-6)
