@@ -1,18 +1,22 @@
 """The flags, the loop over cases and the results table that all experiments share."""
 
 import dataclasses
+import math
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
 
+from ssluq import compiling
 from ssluq.errors import InputError, check_name
-from ssluq.io import arrays, records
+from ssluq.io import arrays, records, resumable
 from ssluq.reconstruction import Scan, TrainedModel, fit
+from ssluq.training import Model, Trainer, timed
 
 Scores = dict[str, dict[str, float]]
 """By method, then by metric."""
@@ -20,12 +24,13 @@ Scores = dict[str, dict[str, float]]
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """Where a case reads and writes. `quick` asks for a smoke run."""
+    """Where a case reads and writes. `quick` asks for a smoke run, `full` for accelerator size."""
 
     data_dir: Path
     workdir: Path
     quick: bool
     seed: int
+    full: bool = False
 
     def images(self, folder: str) -> dict[str, np.ndarray]:
         """The images (H, W, C) of a folder of the data, by name. A quick run takes eight."""
@@ -41,30 +46,69 @@ class Setting:
             shutil.rmtree(checkpoints)
         return TrainedModel.load(folder)
 
+    def size(self, quick: Any, default: Any, full: Any) -> Any:
+        """The one of three values that this run's size asks for."""
+        return quick if self.quick else full if self.full else default
+
+    def train(
+        self, folder: Path, trainer: Trainer, task: timed.Task, steps: int, minutes: float
+    ) -> Model:
+        """The model in `folder`: trained, resumed or loaded. A default run stops at `minutes`."""
+        (run,) = resumable.train(
+            trainer,
+            [task],
+            self.size(minutes, minutes, math.inf),
+            steps=self.size(timed.ROUNDS, steps, 20 * steps),
+            seed=self.seed,
+            folder=folder,
+        )
+        return Model(trainer.method, run.best)
+
 
 def main(
-    cases: Mapping[str, Callable[[Setting], Scores]], default: list[str] | None = None
+    cases: Mapping[str, Callable[[Setting], Scores]],
+    default: list[str] | None = None,
+    *,
+    scalable: bool = False,
+    report: Callable[[Path, pd.DataFrame], None] | None = None,
 ) -> None:
-    """Runs the chosen cases that the workdir lacks, and writes results.csv for all that it has."""
+    """Runs the chosen cases that the workdir lacks, and writes results.csv for all that it has.
+
+    Args:
+      scalable: Whether the experiment has a `--full` size.
+      report: Called last, with the workdir and the table.
+    """
     data_dir = flags.DEFINE_string("data_dir", ".", "The folder of the data sets.")
     workdir = flags.DEFINE_string("workdir", None, "The folder for the results.", required=True)
     chosen = flags.DEFINE_list("cases", default or list(cases), f"Any of {', '.join(cases)}.")
     quick = flags.DEFINE_bool("quick", False, "A smoke run on little data.")
     seed = flags.DEFINE_integer("seed", 42, "Seeds the simulation and the training.")
+    if scalable:
+        flags.DEFINE_bool(
+            "full", False, "Larger networks and 20 times the steps, for accelerators."
+        )
 
     def run(_: list[str]) -> None:
+        compiling.use_cache()
+        sizes = {"full": flags.FLAGS.full} if scalable else {}
         logging.set_verbosity(logging.WARNING)  # orbax narrates every checkpoint.
         folder = Path(str(workdir.value))
         try:
             for name in chosen.value:
                 check_name("case", name, cases)
             with records.claim(
-                folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value}
+                folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value} | sizes
             ):
                 for name in chosen.value:
                     if not (folder / name / "scores.json").exists():
                         scores = cases[name](
-                            Setting(Path(data_dir.value), folder / name, quick.value, seed.value)
+                            Setting(
+                                Path(data_dir.value),
+                                folder / name,
+                                quick.value,
+                                seed.value,
+                                **sizes,
+                            )
                         )
                         records.write_record(folder / name / "scores.json", scores)
                 table = _table(folder, cases)
@@ -72,6 +116,8 @@ def main(
         except InputError as error:
             sys.exit(str(error))
         print(table.to_string(index=False, float_format="{:.4g}".format))
+        if report:
+            report(folder, table)
 
     app.run(run)
 

@@ -8,6 +8,7 @@ from ssluq.errors import InputError
 if TYPE_CHECKING:
     from ssluq import (
         data,
+        diversity,
         groups,
         io,
         jacobian,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         operators,
         reconstruction,
         report,
+        score,
         study,
         training,
         uq,
@@ -30,6 +32,7 @@ __all__ = [
     "InputError",
     "Observation",
     "data",
+    "diversity",
     "groups",
     "io",
     "jacobian",
@@ -40,6 +43,7 @@ __all__ = [
     "operators",
     "reconstruction",
     "report",
+    "score",
     "study",
     "training",
     "uq",

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.signal import convolve
 from jax.typing import ArrayLike
 
-from ssluq.linalg import divide
+from ssluq.linalg import divide, full_precision
 
 
 def masked_mean(values: ArrayLike, mask: ArrayLike) -> jax.Array:
@@ -35,3 +36,22 @@ def coverage(
 ) -> jax.Array:
     """The fraction of the entries of `mask` whose truth lies in [lower, upper]."""
     return masked_mean(jnp.less_equal(lower, truth) & jnp.less_equal(truth, upper), mask)
+
+
+@full_precision()
+def ssim(estimate: jax.Array, truth: jax.Array, peak: float = 1.0) -> jax.Array:
+    """Structural similarity of grey images, in 11 × 11 Gaussian windows (Wang et al., 2004)."""
+    line = jax.nn.softmax(-0.5 * (jnp.arange(-5, 6) / 1.5) ** 2)
+
+    def local(x: jax.Array) -> jax.Array:
+        return convolve(convolve(x, line[:, None], "valid"), line[None], "valid")
+
+    a, b = local(estimate), local(truth)
+    variances, covariance = (
+        local(estimate**2 + truth**2) - a**2 - b**2,
+        local(estimate * truth) - a * b,
+    )
+    c1, c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
+    return jnp.mean(
+        (2 * a * b + c1) / (a**2 + b**2 + c1) * (2 * covariance + c2) / (variances + c2)
+    )

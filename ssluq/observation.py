@@ -117,16 +117,21 @@ class Batch(struct.PyTreeNode):
         """Stacks `function(key, observation, *extra)` over the batch, with a key for each.
 
         Args:
-          extras: Arrays with one entry per observation.
+          extras: Arrays or batches, with one entry per observation.
           cost: How many reconstructions `function` runs at once, which sets how many
             observations are taken together. None takes them all, as a gradient step needs.
         """
 
         def call(arguments: tuple) -> Any:
-            key, index, extra = arguments
-            return function(key, self[index], *extra)
+            key, index, entries = arguments
+            own = (
+                extra[index] if isinstance(extra, Batch) else entry
+                for extra, entry in zip(extras, entries, strict=True)
+            )
+            return function(key, self[index], *own)
 
-        arguments = jax.random.split(key, len(self)), jnp.arange(len(self)), extras
+        arrays = [None if isinstance(extra, Batch) else extra for extra in extras]
+        arguments = jax.random.split(key, len(self)), jnp.arange(len(self)), arrays
         if cost is None:
             return jax.vmap(call)(arguments)
         return chunked_map(call, arguments, cost * math.prod(self.stacked.operator.shape))

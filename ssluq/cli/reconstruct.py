@@ -21,13 +21,17 @@ FLAGS = {
     "matrix": (str, "The m x n matrix. Each row of the input is one measurement vector."),
     "shape": (list, "With matrix: the shape of a signal, such as 28,28. Default: a vector."),
     "maps": (str, "Coil maps for mri. Default: estimated by ESPIRiT."),
+    "second": (str, "A second measurement of each input: a file, or a folder with the same names."),
+    "second_mask": (str, "The mask of the second measurements. Default: that of the first."),
+    "second_kernel": (str, "Their blur kernel. Default: that of the first."),
+    "second_matrix": (str, "Their matrix."),
     "axes": (str, "A letter for each axis of the input, such as TYX or YXC."),
     "key": (str, "Which array, in a file that holds several."),
     "sigma": (float, "The Gaussian noise level, in the input's units. Default: estimated."),
     "method": (
         str,
-        "sure, unsure, r2r, neighbor2neighbor, noise2self, noisier2noise, ssdu, ei or "
-        "equivariant_splitting. Default: chosen from the operator and the noise.",
+        "sure, unsure, r2r, neighbor2neighbor, noise2self, noisier2noise, ssdu, ei, "
+        "equivariant_splitting, noise2score, sure_score or paired. Default: chosen from the data.",
     ),
     "minutes": (float, "Training time. Default: 2."),
     "model": (str, "The model folder of an earlier run, to use without training."),
@@ -41,7 +45,9 @@ FLAGS = {
 
 
 def run(given: dict[str, Any]) -> None:
-    for name in given.keys() & {"input", "output", "mask", "kernel", "matrix", "maps", "model"}:
+    from ssluq.reconstruction.config import OPERATOR_FILES  # It loads JAX, which --help must not.
+
+    for name in given.keys() & {"input", "output", "second", "model", *OPERATOR_FILES}:
         given[name] = Path(given[name])
     if "shape" in given:
         given["shape"] = convert("shape", given["shape"], int)

@@ -13,8 +13,10 @@ from ssluq.errors import InputError
 from ssluq.groups import Group
 from ssluq.methods import Method
 from ssluq.noise import Noise
+from ssluq.operators import Family
+from ssluq.score import Langevin
 
-_STORABLE = Method, Group, Noise, nn.Module
+_STORABLE = Method, Group, Noise, nn.Module, Family, Langevin
 
 
 def encode(value: Any) -> Any:

@@ -4,12 +4,16 @@ from ssluq.methods.base import Method
 from ssluq.methods.ei import EI
 from ssluq.methods.equivariant_splitting import EquivariantSplitting
 from ssluq.methods.neighbor2neighbor import Neighbor2Neighbor
+from ssluq.methods.noise2score import Noise2Score
 from ssluq.methods.noise2self import Noise2Self
 from ssluq.methods.noisier2noise import Noisier2Noise
+from ssluq.methods.paired import BlindPaired, Paired
 from ssluq.methods.r2r import R2R
+from ssluq.methods.score_matching import ScoreMatching
 from ssluq.methods.ssdu import SSDU
 from ssluq.methods.supervised import Supervised
 from ssluq.methods.sure import SURE, UNSURE
+from ssluq.methods.sure_score import SureScore
 
 BY_NAME: dict[str, Method] = {
     "noise2self": Noise2Self(),
@@ -21,6 +25,9 @@ BY_NAME: dict[str, Method] = {
     "r2r": R2R(),
     "neighbor2neighbor": Neighbor2Neighbor(),
     "equivariant_splitting": EquivariantSplitting(),
+    "noise2score": Noise2Score(),
+    "sure_score": SureScore(),
+    "paired": Paired(),
     "supervised": Supervised(),
 }
 
@@ -31,10 +38,15 @@ __all__ = [
     "SSDU",
     "SURE",
     "UNSURE",
+    "BlindPaired",
     "EquivariantSplitting",
     "Method",
     "Neighbor2Neighbor",
+    "Noise2Score",
     "Noise2Self",
     "Noisier2Noise",
+    "Paired",
+    "ScoreMatching",
     "Supervised",
+    "SureScore",
 ]

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.typing import ArrayLike
 
+from ssluq.groups import Group
 from ssluq.networks import Net
 from ssluq.observation import Observation
 from ssluq.operators import Operator
@@ -16,8 +18,12 @@ class Method:
     """A loss and the inference rule that goes with it. Both handle one example."""
 
     def loss(self, net: Net, key: jax.Array, observation: Observation, *target: Any) -> jax.Array:
-        """The training loss. Only a supervised method accepts a `target`."""
+        """The training loss. A `target` is a clean signal, or a second observation of it."""
         raise NotImplementedError
+
+    def at(self, progress: ArrayLike) -> "Method":
+        """The method at this share of training, for one whose settings follow a schedule."""
+        return self
 
     def validation_loss(self, net: Net, key: jax.Array, *example: Any) -> jax.Array:
         """The loss on held-out data by which checkpoints are compared."""
@@ -35,3 +41,9 @@ class Method:
 def average(draw: Callable[[jax.Array], jax.Array], key: jax.Array, count: int) -> jax.Array:
     """The mean of `count` independent draws."""
     return jax.vmap(draw)(jax.random.split(key, count)).mean(0)
+
+
+def through(group: Group, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+    """y also measures T⁻¹x through AT: reconstruct that, and move it back."""
+    moved = observation.replace(operator=observation.operator.after(group, key))
+    return group.apply(key, net(moved))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssluq.groups import SHIFTS_AND_FLIPS, Group
-from ssluq.methods.base import Method, average
+from ssluq.methods.base import Method, average, through
 from ssluq.methods.r2r import recorrupt
 from ssluq.metrics import mse
 from ssluq.networks import Net
@@ -31,11 +31,6 @@ class EquivariantSplitting(Method):
     alpha: float = 0.2
     draws: int = 2
 
-    def _through(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        """y also measures T⁻¹x through AT: reconstruct that, and move it back."""
-        moved = observation.replace(operator=observation.operator.after(self.group, key))
-        return self.group.apply(key, net(moved))
-
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         group_key, split_key, noise_key = jax.random.split(key, 3)
         operator = observation.operator
@@ -44,9 +39,9 @@ class EquivariantSplitting(Method):
         if not observation.noise.radius:
             # Hidden entries with independent noise are valid targets as they are, and quieter.
             target = jnp.where(hidden, observation.y, target)
-        predicted = operator(self._through(net, group_key, source.without(hidden)))
+        predicted = operator(through(self.group, net, group_key, source.without(hidden)))
         visible = jnp.logical_and(operator.mask, ~hidden)
         return mse(predicted, target, hidden) + mse(predicted, target, visible)
 
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        return average(lambda key: self._through(net, key, observation), key, self.draws)
+        return average(lambda key: through(self.group, net, key, observation), key, self.draws)

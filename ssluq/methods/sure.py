@@ -12,15 +12,21 @@ from ssluq.observation import Observation
 
 
 def stein_terms(
-    net: Net, key: jax.Array, observation: Observation
+    net: Net, key: jax.Array, observation: Observation, *, projected: bool = False
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """f(y), the misfit ‖y − h‖²/m, and tr(JΣ)/m from one probe of random signs."""
+    """f(y), the misfit ‖y − h‖²/m, and tr(JΣ)/m from one probe of random signs.
+
+    `projected` weighs both by A†ᵀA†, which moves them to the image (Eldar, arXiv 0804.3010).
+    """
     y, operator, noise = observation.y, observation.operator, observation.noise
     signs = jax.random.rademacher(key, y.shape, y.dtype)
     probe = jnp.where(operator.mask, noise.colour(signs), 0)
     x, change = jax.jvp(lambda y: net(observation.with_y(y)), (y,), (probe,))
     h = operator(x)
     weight = jnp.maximum(noise.stein_weight(y, jax.lax.stop_gradient(h)), 0)
+    if projected:
+        weighted, start = operator.pinv(weight * probe), operator.pinv(y)
+        return x, mse(x, start), jnp.mean(weighted * change)
     return (
         x,
         mse(h, y, operator.mask),

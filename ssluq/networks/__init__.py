@@ -1,7 +1,21 @@
 """Flax linen networks. Any module that maps an `Observation` to an image works in their place."""
 
+from ssluq.networks.blind import BlindDeblurrer
+from ssluq.networks.cascade import Cascade
+from ssluq.networks.conditional import ScoreNetwork
 from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
 
-__all__ = ["Denoiser", "FilterBank", "Net", "ResNet", "Shrinkage", "UNet", "Unrolled"]
+__all__ = [
+    "BlindDeblurrer",
+    "Cascade",
+    "Denoiser",
+    "FilterBank",
+    "Net",
+    "ResNet",
+    "ScoreNetwork",
+    "Shrinkage",
+    "UNet",
+    "Unrolled",
+]

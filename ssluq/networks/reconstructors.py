@@ -147,3 +147,7 @@ class Net(struct.PyTreeNode):
 
     def __call__(self, observation: Observation) -> jax.Array:
         return self.module.apply({"params": self.params}, observation)  # type: ignore[return-value]
+
+    def estimate(self, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The image and the operator's parameters, from a module that can tell both from y."""
+        return self.module.apply({"params": self.params}, y, method="estimate")  # type: ignore[return-value]

@@ -1,14 +1,20 @@
 """Linear measurement operators."""
 
 from ssluq.operators.base import Operator
-from ssluq.operators.convolution import blur, downsampling, gaussian_kernel
+from ssluq.operators.blocks import block_sensing
+from ssluq.operators.convolution import blur, downsampling, gaussian_kernel, reflected_blur
 from ssluq.operators.dense import blurring, gaussian, matrix, subsampling, to_dense
+from ssluq.operators.families import CameraShake, Family
 from ssluq.operators.fourier import mri, to_complex, to_real
 from ssluq.operators.function import linear
+from ssluq.operators.mimo import pilots
 from ssluq.operators.pixels import identity, inpainting
 
 __all__ = [
+    "CameraShake",
+    "Family",
     "Operator",
+    "block_sensing",
     "blur",
     "blurring",
     "downsampling",
@@ -19,6 +25,8 @@ __all__ = [
     "linear",
     "matrix",
     "mri",
+    "pilots",
+    "reflected_blur",
     "subsampling",
     "to_complex",
     "to_dense",

@@ -104,6 +104,18 @@ class Operator(struct.PyTreeNode):
             steps,
         )
 
+    def interpolate(self, y: jax.Array) -> jax.Array:
+        """A smooth image that explains y, where the operator has one. Else the backprojection."""
+        return self.backprojection(0.0)(y)
+
+    @property
+    def noise_gain(self) -> ArrayLike:
+        """About how much A† multiplies the variance of white noise, on average over x."""
+        if self.complete:
+            return 1.0
+        probes = jax.random.rademacher(jax.random.key(0), (4, *self.output_shape), float)
+        return jnp.mean(jax.vmap(self.pinv)(probes) ** 2)
+
     def restrict(self, keep: ArrayLike) -> "Operator":
         """The operator that measures only the entries of `keep`. Shapes do not change."""
         return self.replace(mask=jnp.logical_and(self.mask, keep))
@@ -167,3 +179,6 @@ class _Transformed(Operator):
     def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
         backproject = self.inner.restrict(self.mask).backprojection(damping)
         return lambda y: self.group.invert(self.key, backproject(y))
+
+    def interpolate(self, y: jax.Array) -> jax.Array:
+        return self.group.invert(self.key, self.inner.restrict(self.mask).interpolate(y))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
+from scipy.fft import next_fast_len
 
 from ssluq.errors import InputError
 from ssluq.operators.base import Array, Operator
@@ -78,6 +79,40 @@ def blur(kernel: ArrayLike, shape: Sequence[int], factor: int = 1) -> Blur:
     if kernel.ndim != len(shape[:2]):
         raise InputError(f"a kernel of shape {kernel.shape} cannot blur signals of shape {shape}")
     return Blur(kernel, factor, shape=shape)
+
+
+class ReflectedBlur(Operator):
+    """Convolution of an image that is mirrored at its borders, as `ndimage`'s mode "mirror"."""
+
+    kernel: Array
+
+    backprojection_steps: ClassVar[int] = 6
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def norm(self) -> ArrayLike:
+        # Mirroring can send a corner's pixels to four places.
+        return 2 * jnp.abs(self.kernel).sum()
+
+    def measure(self, x: jax.Array) -> jax.Array:
+        down, across = (size // 2 for size in self.kernel.shape)
+        height, width = x.shape[:2]
+        # Extra margin costs less than a transform of an awkward size.
+        margins = [
+            (half, next_fast_len(size + 2 * half, real=True) - size - half)
+            for half, size in ((down, height), (across, width))
+        ]
+        padded = jnp.pad(x, margins + [(0, 0)] * (x.ndim - 2), "reflect")
+        blurred = Blur(self.kernel, shape=padded.shape).measure(padded)
+        return blurred[down : down + height, across : across + width]
+
+
+def reflected_blur(kernel: ArrayLike, shape: Sequence[int]) -> ReflectedBlur:
+    """Blur of images of `shape`, with mirrored borders."""
+    return ReflectedBlur(blur(kernel, shape).kernel, shape=tuple(shape))
 
 
 def gaussian_kernel(width: float, ndim: int = 2) -> jax.Array:

@@ -7,6 +7,7 @@ from ssluq.reconstruction.inference import Result, reconstruct
 from ssluq.reconstruction.job import Results, run
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.mri import mri_scan
+from ssluq.reconstruction.pairing import paired
 from ssluq.reconstruction.preparation import image_scans, operator_scans
 from ssluq.reconstruction.scans import Scan
 
@@ -21,6 +22,7 @@ __all__ = [
     "image_scans",
     "mri_scan",
     "operator_scans",
+    "paired",
     "reconstruct",
     "run",
 ]

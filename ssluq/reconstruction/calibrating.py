@@ -6,14 +6,17 @@ import jax
 import numpy as np
 
 from ssluq.compiling import quick_jit
+from ssluq.methods import ScoreMatching
 from ssluq.observation import Batch
-from ssluq.reconstruction.holdout import sampler
+from ssluq.reconstruction.holdout import Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.scans import Scan
 from ssluq.uq import Calibration, calibration
 from ssluq.uq.rehearsal import Evidence, rehearse
 
 _SIDE, _ENTRIES, _PIECES = 128, 2**20, 512
+# A posterior mean takes a hundred network passes, so it is calibrated on fewer pieces.
+_SAMPLER_THINNING = 8
 _rehearse, _fit = quick_jit(rehearse), quick_jit(calibration.fit)
 
 
@@ -29,17 +32,23 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     side = min(each.side for each in samplers)
 
     random, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
-    everything, parts = [], []
+    # A network that held out only some entries was trained on all of the second measurements.
+    has_seconds = scans[0].second is not None and (holdout.by != "entries" or None in sources)
+    is_sampled = isinstance(model.method, ScoreMatching) and scans[0].kind != "identity"
+    thinning = len(sources) * (_SAMPLER_THINNING if is_sampled else 1)
+
+    def batches(pieces: Sequence[Piece]) -> tuple[Batch, Batch | None]:
+        seconds = Batch.stack([piece.second for piece in pieces]) if has_seconds else None
+        return Batch.stack([piece.observation for piece in pieces]), seconds
+
+    group, everything, parts = model.group_for(scans[0]), [], []
     for key, weights, each in zip(keys, sources.values(), samplers, strict=False):
-        pieces = each.sample(random, side, _ENTRIES // len(sources), _PIECES // len(sources))
-        observations = [observation for *_, observation in pieces]
-        everything += observations
-        withheld = np.stack(
-            [
-                np.broadcast_to(holdout.withheld(scan, frame), piece.y.shape)
-                for scan, frame, piece in pieces
-            ]
-        )
+        pieces = each.sample(random, side, _ENTRIES // thinning, _PIECES // thinning)
+        everything += pieces
+        observations, seconds = batches(pieces)
+        shape = observations.stacked.y.shape[1:]
+        withheld = np.stack([np.broadcast_to(holdout.withheld(*p[:2]), shape) for p in pieces])
         estimator = model.blend(list(weights))
-        parts.append(_rehearse(key, estimator, Batch.stack(observations), model.group, withheld))
-    return _fit(keys[2], Evidence.join(Batch.stack(everything), parts), model.group)
+        parts.append(_rehearse(key, estimator, observations, group, withheld, seconds))
+    observations, seconds = batches(everything)
+    return _fit(keys[2], Evidence.join(observations, parts, seconds), group)

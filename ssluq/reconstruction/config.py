@@ -16,6 +16,8 @@ _OPERATORS = {
     "matrix": (("matrix",), ("shape",)),
     "mri": ((), ("mask", "maps")),
 }
+SECOND_OPERATOR = "mask", "kernel", "matrix"
+OPERATOR_FILES = *SECOND_OPERATOR, "maps", *(f"second_{name}" for name in SECOND_OPERATOR)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Config:
     level: float = 0.9
     format: str | None = None
     seed: int = 0
+    second: Path | None = None
+    second_mask: Path | None = None
+    second_kernel: Path | None = None
+    second_matrix: Path | None = None
 
     def __post_init__(self) -> None:
         check_name("operator", self.operator, _OPERATORS)
@@ -49,6 +55,11 @@ class Config:
                 raise InputError(f"--operator={self.operator} needs --{name}")
             if getattr(self, name) is not None and name not in (*needed, *allowed):
                 raise InputError(f"--{name} does not apply to --operator={self.operator}")
+        for name in SECOND_OPERATOR:
+            if getattr(self, f"second_{name}") is not None and self.second is None:
+                raise InputError(f"--second_{name} needs --second")
+            if getattr(self, f"second_{name}") is not None and name not in (*needed, *allowed):
+                raise InputError(f"--second_{name} does not apply to --operator={self.operator}")
         for name, known in (("method", METHODS), ("format", FORMATS)):
             if getattr(self, name) is not None:
                 check_name(name, getattr(self, name), known)

@@ -11,32 +11,65 @@ from ssluq import operators
 from ssluq.errors import blaming
 from ssluq.io import arrays
 from ssluq.io.arrays import ImageFile
-from ssluq.reconstruction import checks, mri, preparation
-from ssluq.reconstruction.config import Config
+from ssluq.reconstruction import checks, mri, pairing, preparation
+from ssluq.reconstruction.config import OPERATOR_FILES, SECOND_OPERATOR, Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.scans import Scan
 
 
 def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[ImageFile], list[Scan]]:
     """The input files and their scans. A matrix problem takes `fallback_sigma` if given none."""
+    paths = _list(config, config.input)
+    if config.second is None:
+        return _read(config, paths, fallback_sigma)
+    seconds = _list(config, config.second)
+    # Two files that were named outright are a pair, whatever they are called.
+    if Path(config.input).is_dir() or Path(config.second).is_dir():
+        seconds = pairing.match(paths, seconds)
+    own = {name: getattr(config, f"second_{name}") for name in SECOND_OPERATOR}
+    other = dataclasses.replace(config, **{name: path for name, path in own.items() if path})
+    # Kernels of one size give both sets the same border.
+    kernels = [np.shape(_kernel(each)) for each in (config, other)]
+    files, scans = _read(config, paths, fallback_sigma, np.max(kernels, 0))
+    maps = [_maps(config, file) for file in files] if config.operator == "mri" else None
+    return files, pairing.paired(
+        scans, _read(other, seconds, fallback_sigma, np.max(kernels, 0), maps)[1]
+    )
+
+
+def _list(config: Config, source: Path) -> list[Path]:
     # A mask or kernel that lies in the input folder is no measurement.
-    others = {
-        Path(path).resolve()
-        for path in (config.mask, config.kernel, config.matrix, config.maps)
-        if path
-    }
-    paths = arrays.list_files(config.input)
-    paths = [path for path in paths if path.resolve() not in others] or paths
+    others = {Path(path).resolve() for name in OPERATOR_FILES if (path := getattr(config, name))}
+    paths = arrays.list_files(source)
+    return [path for path in paths if path.resolve() not in others] or paths
+
+
+def _read(
+    config: Config,
+    paths: list[Path],
+    fallback_sigma: float | None,
+    kernel_shape: Sequence[int] = (),
+    maps: list[np.ndarray] | None = None,
+) -> tuple[list[ImageFile], list[Scan]]:
     if config.operator == "mri":
         files = [arrays.read_images(path, config.key, config.axes, "kspace") for path in paths]
-        return files, [_mri_scan(config, file) for file in files]
+        return files, [
+            mri.mri_scan(
+                str(file.path),
+                file.images,
+                mask=_kspace_mask(config, file),
+                maps=maps[index] if maps else config.maps and _maps(config, file),
+                sigma=config.sigma,
+            )
+            for index, file in enumerate(files)
+        ]
     if config.operator == "matrix":
         return _read_vectors(config, paths, config.sigma or fallback_sigma)
     files = [arrays.read_images(path, config.key, config.axes) for path in paths]
-    kernel = None if config.kernel is None else np.atleast_2d(arrays.read_array(config.kernel))
-    if kernel is not None:
-        with blaming(config.kernel):
-            checks.check_kernel(kernel)
+    kernel = _kernel(config)
+    if kernel is not None and len(kernel_shape):
+        sizes = zip(kernel.shape, kernel_shape, strict=True)
+        kernel = np.pad(kernel, [(m // 2 - n // 2, m - m // 2 - n + n // 2) for n, m in sizes])
     scans = preparation.image_scans(
         {str(file.path): file.images for file in files},
         mask=_mask(config),
@@ -56,14 +89,23 @@ def _mask(config: Config) -> np.ndarray | None:
     return mask
 
 
-def _mri_scan(config: Config, file: ImageFile) -> Scan:
-    maps = (
-        None
-        if config.maps is None
-        else arrays.read_images(config.maps, None, config.axes, "kspace").images
-    )
-    mask = file.mask if config.mask is None else _mask(config)
-    return mri.mri_scan(str(file.path), file.images, mask=mask, maps=maps, sigma=config.sigma)
+def _kernel(config: Config) -> np.ndarray | None:
+    if config.kernel is None:
+        return None
+    kernel = np.atleast_2d(arrays.read_array(config.kernel))
+    with blaming(config.kernel):
+        checks.check_kernel(kernel)
+    return kernel
+
+
+def _kspace_mask(config: Config, file: ImageFile) -> np.ndarray | None:
+    return file.mask if config.mask is None else _mask(config)
+
+
+def _maps(config: Config, file: ImageFile) -> np.ndarray:
+    if config.maps is None:
+        return mri.coil_maps(file.images, _kspace_mask(config, file))
+    return arrays.read_images(config.maps, None, config.axes, "kspace").images
 
 
 def _read_vectors(
@@ -104,7 +146,9 @@ def fingerprint(
             for file, scan in zip(files, scans, strict=True)
         ]
     )
-    for name in ("mask", "kernel", "matrix", "maps", "model"):
+    if config.second is not None:
+        settings["second"] = digest([scan.second.digest.encode() for scan in scans if scan.second])
+    for name in (*OPERATOR_FILES, "model"):
         if (path := settings[name]) is not None:
             settings[name] = digest(
                 [Path(path, "model.json" if name == "model" else "").read_bytes()]

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
 from ssluq import metrics
 from ssluq.compiling import quick_jit
-from ssluq.io import checkpoints
-from ssluq.methods import Method
+from ssluq.io import resumable
+from ssluq.methods import Method, Paired
 from ssluq.networks import Net
 from ssluq.observation import Batch, Observation
 from ssluq.operators.lines import Lines
@@ -38,19 +37,7 @@ def fit(
     trainer, group, reason = planning.choose(scans, minutes, method)
     holdout = Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
-    keys = jax.random.split(jax.random.key(seed), len(tasks))
-    runs = [timed.start(key, trainer, task) for key, task in zip(keys, tasks, strict=True)]
-    if checkpoint_folder is not None:
-        runs = checkpoints.load_latest(checkpoint_folder, runs)
-
-    with tqdm(total=timed.ROUNDS, initial=runs[0].rounds, desc="training", unit="round") as bar:
-        for runs in timed.train_for(60 * minutes, seed, trainer, tasks, runs):  # noqa: B020
-            if checkpoint_folder is not None:
-                checkpoints.save_latest(checkpoint_folder, runs[0].rounds, runs)
-            bar.set_postfix(
-                held_out_loss=np.mean([run.history[run.rounds, 2] for run in runs]), refresh=False
-            )
-            bar.update()
+    runs = resumable.train(trainer, tasks, minutes, seed=seed, folder=checkpoint_folder)
     return TrainedModel(
         kind=scans[0].kind,
         channels=channels_of(scans[0]),
@@ -80,45 +67,53 @@ def _task(
     own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
     withheld, fixed = functools.cache(holdout.withheld), np.random.default_rng([seed, index])
 
-    def draw(random: np.random.Generator, source: Sampler = own) -> Batch:
-        observations = []
-        for _ in range(trainer.batch_size):
-            scan, frame, observation = source.draw(random)
-            if holdout.by == "entries":
-                observation = observation.without(withheld(scan, frame))
-            observations.append(_varied(observation, random))
-        return Batch.stack(observations)
+    def example(random: np.random.Generator, source: Sampler) -> tuple[Observation, ...]:
+        piece = source.draw(random)
+        observation = piece.observation
+        if holdout.by == "entries":
+            observation = observation.without(withheld(piece.scan, piece.frame))
+        if isinstance(trainer.method, Paired):
+            return _varied(random, observation, piece.second)
+        return _varied(random, observation)
 
-    examples: list[tuple]
-    if holdout.by == "entries":
-        pieces = own.sample(fixed, 0, 8 * _VALIDATION_ENTRIES, 8)
-        loss, examples = (
-            _withheld_loss,
-            [(piece, withheld(scan, frame)) for scan, frame, piece in pieces],
-        )
-    else:
-        count = np.clip(_VALIDATION_ENTRIES // draw(fixed).stacked.y.size, 4, 32)
-        loss, examples = _validation_loss, [(draw(fixed, other), number) for number in range(count)]
+    def draw(random: np.random.Generator, source: Sampler = own) -> tuple[Batch, ...]:
+        examples = (example(random, source) for _ in range(trainer.batch_size))
+        return tuple(map(Batch.stack, zip(*examples, strict=True)))
+
+    if holdout.by != "entries":
+        count = np.clip(_VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size, 4, 32)
+        batches = [draw(fixed, other) for _ in range(count)]
+        return timed.Task(draw, timed.held_out(trainer.method, batches))
+    pieces = own.sample(fixed, 0, 8 * _VALIDATION_ENTRIES, 8)
+    examples = [(piece.observation, withheld(piece.scan, piece.frame)) for piece in pieces]
     return timed.Task(
-        draw, lambda net: float(np.mean([loss(trainer.method, net, *each) for each in examples]))
+        draw,
+        lambda net: float(np.mean([_withheld_loss(trainer.method, net, *e) for e in examples])),
     )
 
 
-def _varied(observation: Observation, random: np.random.Generator) -> Observation:
-    """A random view of an observation that is as valid, and as cheap or cheaper."""
-    operator = observation.operator
-    if isinstance(operator, Lines):
-        top = random.integers(max(len(observation.y) - _STRIP, 0) + 1)
+def _varied(random: np.random.Generator, *observations: Observation) -> tuple[Observation, ...]:
+    """One random view of observations of one image, that is as valid and as cheap or cheaper."""
+    operator = observations[0].operator
+    if all(isinstance(each.operator, Lines) for each in observations):
+        if len({each.operator.transposed for each in observations}) > 1:
+            return observations
+        top = random.integers(max(len(observations[0].y) - _STRIP, 0) + 1)
         rows = slice(top, top + _STRIP)
-        return Observation(observation.y[rows], operator.strip(rows), observation.noise)
+        return tuple(
+            Observation(each.y[rows], each.operator.strip(rows), each.noise)
+            for each in observations
+        )
     is_window = isinstance(operator, Pixels) and operator.shape[1:2] == operator.shape[:1]
-    return _turned(observation, random) if is_window else observation
+    return _turned(observations, random) if is_window else observations
 
 
-def _turned(observation: Observation, random: np.random.Generator) -> Observation:
-    """A square window mirrored and transposed at random, with its mask and its noise."""
+def _turned(
+    observations: tuple[Observation, ...], random: np.random.Generator
+) -> tuple[Observation, ...]:
+    """Square windows mirrored and transposed at random, with their masks and their noise."""
     down, across, transposed = random.integers(2, size=3)
-    if observation.noise.radius:
+    if any(each.noise.radius for each in observations):
         # Only a half turn leaves the pattern of correlation as the network will meet it.
         down, transposed = across, 0
 
@@ -128,14 +123,7 @@ def _turned(observation: Observation, random: np.random.Generator) -> Observatio
         leaf = leaf[:: 1 - 2 * down, :: 1 - 2 * across]
         return leaf.swapaxes(0, 1) if transposed else leaf
 
-    return jax.tree.map(turn, observation)
-
-
-@functools.partial(quick_jit, static_argnums=0)
-def _validation_loss(method: Method, net: Net, batch: Batch, seed: int) -> jax.Array:
-    return batch.map(
-        functools.partial(method.validation_loss, net), jax.random.key(seed), cost=None
-    ).mean()
+    return jax.tree.map(turn, observations)
 
 
 @functools.partial(quick_jit, static_argnums=0)

@@ -8,6 +8,7 @@ chessboard. Where frames cannot be cut up, one network trains without some measu
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +22,22 @@ WITHHELD_SHARE = 0.1
 _MANY_FRAMES = 8
 _SQUARE = 256
 _ALL = slice(None), slice(None)
-Piece = tuple[Scan, int, Observation]
+
+
+class Piece(NamedTuple):
+    """A window of a scan's frame."""
+
+    scan: Scan
+    frame: int
+    window: Window
+
+    @property
+    def observation(self) -> Observation:
+        return self.scan.observation(self.frame, self.window)
+
+    @property
+    def second(self) -> Observation:
+        return self.scan.second_observation(self.frame, self.window)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,19 +152,18 @@ class Sampler:
         if side := side or self.side:
             top, left = random.integers(self.starts[index], self.stops[index] - side + 1)
             window = slice(top, top + side), slice(left, left + side)
-        return scan, frame, scan.observation(frame, window)
+        return Piece(scan, frame, window)
 
     def sample(
         self, random: np.random.Generator, side: int, entries: int, most: int
     ) -> list[Piece]:
         """Up to `most` pieces of one shape, with about `entries` measurements in all."""
-        first = self.draw(random, side)[2]
+        first = self.draw(random, side).observation
         count = min(max(entries // first.y.size, 1), most)
         if side and side**2 * len(self.regions) < self.area:
             return [self.draw(random, side) for _ in range(min(count, 2 * self.area // side**2))]
         alike = [each for each in self.regions if side or each[0].ys.shape[1:] == first.y.shape]
-        chosen = [alike[index] for index in random.permutation(len(alike))[:count]]
-        return [(scan, frame, scan.observation(frame, window)) for scan, frame, window in chosen]
+        return [Piece(*alike[index]) for index in random.permutation(len(alike))[:count]]
 
 
 def sampler(scans: Sequence[Scan], holdout: Holdout, network: int | None, side: int) -> Sampler:

@@ -13,10 +13,11 @@ from flax import struct
 from ssluq.errors import InputError, blaming
 from ssluq.groups import Group
 from ssluq.io import checkpoints, records
-from ssluq.methods import Method
+from ssluq.methods import Method, ScoreMatching
 from ssluq.networks import Net
 from ssluq.noise import Noise
 from ssluq.observation import Observation
+from ssluq.reconstruction import plan
 from ssluq.reconstruction.holdout import Holdout
 from ssluq.reconstruction.scans import Scan, Units
 
@@ -67,7 +68,9 @@ class TrainedModel:
 
     def adopt(self, scan: Scan) -> Scan:
         """Checks that `scan` suits this model. A training scan gets its stored noise estimate."""
-        if (scan.kind, channels_of(scan)) != (self.kind, self.channels):
+        # A prior serves any operator.
+        kind = scan.kind if isinstance(self.method, ScoreMatching) else self.kind
+        if (scan.kind, channels_of(scan)) != (kind, self.channels):
             raise InputError(
                 f"{scan.name}: has the operator {scan.kind} and {channels_of(scan)} channels, but "
                 f"the model was trained for {self.kind} and {self.channels}"
@@ -77,6 +80,10 @@ class TrainedModel:
         return dataclasses.replace(
             scan, noise=self.noises[scan.digest], units=self.units[scan.digest]
         )
+
+    def group_for(self, scan: Scan) -> Group:
+        """The symmetries that calibration may use on this scan."""
+        return self.group if scan.kind == self.kind else plan.group_for(scan)
 
     def blend(self, weights: list[np.ndarray]) -> Blend:
         """The estimator with these shares for the networks. One with no share is never run."""

@@ -38,12 +38,7 @@ def mri_scan(
             raise InputError("is real, but k-space is complex")
         masks = _kspace_masks(slices, mask)
         if maps is None:
-            maps = np.stack(
-                [
-                    coils.espirit(each, measured)
-                    for each, measured in zip(slices, masks, strict=True)
-                ]
-            )
+            maps = coil_maps(slices, masks)
         elif np.shape(maps) not in (slices.shape, slices.shape[1:], (1, *slices.shape[1:])):
             raise InputError(
                 f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}"
@@ -78,6 +73,12 @@ def mri_scan(
         noise_words=words,
         noise_is_given=sigma is not None,
     )
+
+
+def coil_maps(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
+    """ESPIRiT's maps for each slice. A pair of scans must share them, as they set the phase."""
+    masks = _kspace_masks(slices, mask)
+    return np.stack([coils.espirit(*each) for each in zip(slices, masks, strict=True)])
 
 
 def _kspace_masks(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:

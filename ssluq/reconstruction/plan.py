@@ -4,20 +4,28 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from flax import linen as nn
 
-from ssluq import methods
+from ssluq import diversity, methods, score
 from ssluq.errors import InputError, check_name
 from ssluq.groups import SHIFTS_AND_FLIPS, Flips, Group, Rotations, Shifts, Tilts
-from ssluq.networks import Denoiser, FilterBank, ResNet, Shrinkage, UNet, Unrolled
+from ssluq.networks import Denoiser, FilterBank, ResNet, ScoreNetwork, Shrinkage, UNet, Unrolled
+from ssluq.observation import Batch
+from ssluq.reconstruction import pairing
+from ssluq.reconstruction.holdout import WITHHELD_SHARE, Sampler
 from ssluq.reconstruction.scans import LocalScan, Scan
+from ssluq.reconstruction.tiling import WHOLE
 from ssluq.training import Trainer
 
 METHODS = [name for name in methods.BY_NAME if name != "supervised"]
-_NEED_INDEPENDENT_NOISE = "noise2self", "ssdu", "neighbor2neighbor"
+_NEED_INDEPENDENT_NOISE = "noise2self", "ssdu", "neighbor2neighbor", "noise2score", "sure_score"
 _FEW_PHOTONS = 4
+# Measurements fix the coarse structure, so a prior's chains start at the level of a patch.
+_PATCH, _LEVELS = 6, 39
 _REASONS = {
+    "paired": "each image was measured twice, and one measurement can test the other's estimate",
     "sure": "every pixel is measured, so SURE is unbiased for the supervised loss under this noise",
     "noise2self": "dim pixels hold only a few photons. SURE would depend on the exact shape of "
     "such noise, and hiding pixels does not",
@@ -41,6 +49,8 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
     default = {"identity": "sure", "mri": "ssdu"}.get(scan.kind, "equivariant_splitting")
     if scan.kind == "identity" and not scan.noise.radius and _photons(scans) < _FEW_PHOTONS:
         default = "noise2self"
+    if scan.second is not None:
+        default = "paired"
     reason = f"{default}, because {_REASONS[default]}." if name is None else f"{name}, as asked."
     name = name or default
     check_name("method", name, METHODS)
@@ -49,13 +59,50 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
     if name in _NEED_INDEPENDENT_NOISE and scan.noise.radius:
         raise InputError(f"{scan.name}: its noise is correlated, which {name} would keep; use sure")
 
-    # Shifts commute with Fourier sampling, so only rotations reach the missing lines.
-    group = Shifts(0.1) * Tilts() if scan.kind == "mri" else SHIFTS_AND_FLIPS
+    if name == "paired" and scan.second is None:
+        raise InputError("paired needs a second measurement of each image: give --second")
+
+    group = group_for(scan)
     method, (network, rate, batch_size) = _method(name, scan, group), _network(scan, minutes)
     if name == default == "noise2self":
         method = methods.Noise2Self(parts=4, invariant=False)
         network, rate, batch_size = FilterBank(), 2e-3, 16
+    if name == "sure_score":
+        method, network = _prior(scans, network)
+    if name == "paired":
+        share = pairing.measured_share(scans, group)
+        reason += f" The second operator tests {share:.0%} of an image's directions"
+        reason += "." if share >= diversity.FULL else ": the pairs teach nothing about the rest."
     return Plan(Trainer(method, network, rate, batch_size, orthogonalise=True), group, reason)
+
+
+def group_for(scan: Scan) -> Group:
+    # Shifts commute with Fourier sampling, so only rotations reach the missing lines.
+    return Shifts(0.1) * Tilts() if scan.kind == "mri" else SHIFTS_AND_FLIPS
+
+
+def _prior(scans: Sequence[Scan], usual: nn.Module) -> tuple[methods.Method, nn.Module]:
+    """SURE-Score, at the levels that the data need, on the body of the `usual` network."""
+    random, key = np.random.default_rng(0), jax.random.key(0)
+    if scans[0].kind not in ("identity", "matrix") or not _has_full_rank(scans[0]):
+        raise InputError(
+            f"{scans[0].name}: sure_score learns from images that are measured in full. Train it "
+            "on such files, then pass its --model with this operator"
+        )
+    regions = [(scan, frame, WHOLE) for scan in scans for frame in range(len(scan.ys))]
+    pieces = Sampler(regions, _PATCH)
+    sample = Batch.stack([pieces.draw(random).observation for _ in range(256)])
+    levels = score.levels(sample.map(lambda _, each: each.operator.pinv(each.y), key))
+    return methods.SureScore(score.Langevin(levels, _LEVELS)), ScoreNetwork(usual.body)
+
+
+def _has_full_rank(scan: Scan) -> bool:
+    """Whether the operator has, even without the rows that training may hold out."""
+    observation, key = scan.observation(0), jax.random.key(0)
+    if observation.operator.complete:
+        return True
+    reduced = observation.without(observation.operator.split(key, WITHHELD_SHARE))
+    return bool(diversity.measured_share(key, Batch.stack([reduced])) >= diversity.FULL)
 
 
 def _method(name: str, scan: Scan, group: Group) -> methods.Method:
@@ -63,6 +110,7 @@ def _method(name: str, scan: Scan, group: Group) -> methods.Method:
     turns = Flips() * Rotations() if isinstance(scan, LocalScan) else Flips()
     settings: dict[str, dict] = {
         "ei": {"group": group},
+        "paired": {"group": turns} if scan.kind == "matrix" else {},
         "equivariant_splitting": {"group": turns, "draws": 1 if scan.kind == "blur" else 2},
         "noise2self": {"parts": 10} if scan.kind in ("identity", "mri") else {},
         "ssdu": {"share": 0.12} if scan.kind == "mri" else {},

@@ -38,6 +38,7 @@ class Scan:
       noise_words: Where that model came from, in one sentence.
       noise_is_given: Whether the user stated its level.
       noise_fit: What it was read from, when it was estimated from images.
+      second: Another measurement of the same images, or None.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Scan:
     noise_words: str
     noise_is_given: bool
     noise_fit: NoiseFit | None = None
+    second: "Scan | None" = None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -62,6 +64,15 @@ class Scan:
     def observation(self, frame: int, window: Window = WHOLE) -> Observation:
         """A frame, or a window of one, in the network's units."""
         raise NotImplementedError
+
+    def second_observation(self, frame: int, window: Window = WHOLE) -> Observation:
+        """The same piece of the second measurement."""
+        return self._second_alike.observation(frame, window)
+
+    @functools.cached_property
+    def _second_alike(self) -> "Scan":
+        assert self.second is not None
+        return dataclasses.replace(self.second, units=self.units)
 
     @property
     def image_shape(self) -> tuple[int, ...]:

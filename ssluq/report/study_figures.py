@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from ssluq.report.page import panels, picture
-from ssluq.study import Cell, Results
+from ssluq.study import Cell, Results, verdicts
 from ssluq.study.scoring import LEVELS
-from ssluq.study.verdicts import TARGETS, by_trial, confidence
+from ssluq.study.verdicts import by_trial, confidence
 
 COLOURS = {
     "valid": "#bfe5c4",
@@ -170,7 +170,7 @@ def size_scaling(results: Results) -> Figure:
 
 def coverage_curves(results: Results) -> Figure:
     """Measured against nominal coverage. A valid tool follows the diagonal."""
-    config, scores, tools = results.config, _scores(results), list(TARGETS)[1:]
+    config, scores, tools = results.config, _scores(results), verdicts.tools(results.validity)[1:]
     scores = scores[scores.sigma == config.headline_sigma]
     figure, axes = panels(len(config.operators), len(tools), (2.5, 2.3), sharex=True, sharey=True)
     for row, operator in zip(axes, config.operators, strict=True):
@@ -178,7 +178,7 @@ def coverage_curves(results: Results) -> Figure:
         for each, tool in zip(row, tools, strict=True):
             chosen = scores[scores.operator == operator]
             levels = [
-                chosen.assign(level=level / 100, covered=chosen[f"{tool}.coverage_{level}"])
+                chosen.assign(level=level / 100, covered=chosen.get(f"{tool}.coverage_{level}"))
                 for level in LEVELS
             ]
             _draw(results, each, pd.concat(levels, ignore_index=True), "level", "covered")
@@ -212,10 +212,11 @@ def validity_matrix(results: Results) -> Figure:
             )
             axes.barh(y, 0.98, 0.94, x - 0.49, color=COLOURS[cell.verdict])
             axes.text(x, y, cell.verdict + figures, ha="center", va="center", fontsize=9)
-    axes.set_xticks(range(len(TARGETS)), TARGETS)
+    tools = verdicts.tools(results.validity)
+    axes.set_xticks(range(len(tools)), tools)
     axes.set_yticks(range(len(rows)), [", ".join(pair) for pair in rows])
     axes.set(
-        xlim=(-0.5, len(TARGETS) - 0.5),
+        xlim=(-0.5, len(tools) - 0.5),
         ylim=(len(rows) - 0.5, -0.5),
         title=f"σ = {results.config.headline_sigma}",
     )

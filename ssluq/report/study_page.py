@@ -7,7 +7,7 @@ import pandas as pd
 from ssluq.report import study_figures as figures
 from ssluq.report.page import embed, write_page
 from ssluq.study import Cell, Results
-from ssluq.study.verdicts import RULE, TARGETS
+from ssluq.study.verdicts import RULE, TARGETS, tools
 
 _FIGURES = {
     "Examples": figures.examples,
@@ -32,7 +32,9 @@ def validity_text(results: Results) -> str:
         ]
         for pair, cells in figures.matrix_rows(results, sigma).items()
     }
-    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows), list(TARGETS))
+    table = pd.DataFrame(
+        rows.values(), pd.MultiIndex.from_tuples(rows), tools(results.validity)
+    ).fillna("")
     heading = (
         f"Validity at sigma = {sigma}: estimate / truth for sure, else coverage at a nominal 90%"
     )
@@ -58,7 +60,7 @@ def write_study(results: Results, workdir: Path | str) -> Path:
         config=results.config,
         source=Path(results.config.signals or "").name,
         rule=RULE,
-        targets=TARGETS,
+        targets={tool: TARGETS[tool] for tool in tools(results.validity)},
         colours=figures.COLOURS,
         matrices={sigma: figures.matrix_rows(results, sigma) for sigma in results.config.sigmas},
         failed=_failed(results),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import methods, networks, training, uq
+from ssluq import diversity, methods, networks, score, training, uq
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import devices, scoring
@@ -17,6 +17,8 @@ from ssluq.study.config import Cell, Config
 from ssluq.study.simulation import Data, Split, simulate
 
 Rules = tuple[methods.Method, ...]
+# The tools run each estimator thousands of times, so the study's chains are short.
+_METHODS = methods.BY_NAME | {"sure_score": methods.SureScore(score.Langevin(steps=29))}
 
 
 def cells_at_once(own_signals: np.ndarray | None) -> int:
@@ -35,25 +37,26 @@ def run_cells(
     padded, datasets = ([items[i] for i in order * active] for items in (cells, simulated))
     data = jax.tree.map(lambda *leaves: np.stack(leaves), *datasets)
     operator = datasets[0].test.observations.stacked.operator
-    method = methods.BY_NAME[cells[0].method]
+    method = _METHODS[cells[0].method]
     trainer = _trainer(config, method, operator.shape)
 
     def keys(purpose: str) -> jax.Array:
         return jnp.stack([config.key_for(purpose, *cell[1:]) for cell in padded])
 
     if len(operator.shape) == 1:
-        nets, failed = devices.batched(_train, trainer, config.steps)(
+        nets, health = devices.batched(_train, trainer, config.steps)(
             active, keys("train"), data.training
         )
     else:
         trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
-        nets, failed = jax.tree.map(lambda leaf: leaf[None], trained)
-    # Every method of the study goes through one compiled copy of the tools.
+        nets, health = jax.tree.map(lambda leaf: leaf[None], trained)
+    # All methods with one kind of network go through one compiled copy of the tools.
     first = datasets[0].test.observations[0].operator
-    rules = {name: _rule(methods.BY_NAME[name], first) for name in config.methods}
+    alike = [name for name in config.methods if _is_prior(_METHODS[name]) == _is_prior(method)]
+    rules = {name: _rule(_METHODS[name], first) for name in alike}
     distinct = tuple(dict.fromkeys(rules.values()))
     choices = np.full(len(padded), distinct.index(rules[cells[0].method]))
-    arguments = active, keys("tools"), choices, nets, data
+    arguments = active, keys("tools"), choices, nets, data._replace(training=None)
     stages = [_apply_tools, _calibrate] if cells[0].size == config.grid_size else [_apply_tools]
     # Starting at different stages lets two threads compile them side by side.
     turn = config.methods.index(cells[0].method) % len(stages)
@@ -61,23 +64,28 @@ def run_cells(
         stage: devices.batched(stage, distinct)(*arguments)
         for stage in stages[turn:] + stages[:turn]
     }
-    scores, pictures = (
-        dict(ChainMap(*parts)) for parts in zip(*map(outputs.get, stages[::-1]), strict=True)
-    )
-    results = jax.device_get((failed, scores, pictures))
+    parts = [outputs[stage] for stage in stages[::-1]]
+    if _is_prior(method):
+        parts.append(devices.batched(_sample, method)(*arguments))
+    scores, pictures = (dict(ChainMap(*each)) for each in zip(*parts, strict=True))
+    results = jax.device_get((health, scores, pictures))
     return [
         _record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results))
         for i, cell in zip(np.argsort(order), cells, strict=False)
     ]
 
 
+def _is_prior(method: methods.Method) -> bool:
+    return isinstance(method, methods.ScoreMatching)
+
+
 def _rule(method: methods.Method, operator: Operator) -> methods.Method:
     return methods.Method() if method.is_plain(operator) else method
 
 
-def _record(cell: Cell, failed: bool, scores: scoring.Scores, pictures: dict) -> dict[str, Any]:
-    failed = failed or not np.isfinite(scores["reconstruction"]["mse"]).all()
-    record = {"cell": cell._asdict(), "scores": {"training": {"failed": int(failed)}}}
+def _record(cell: Cell, health: dict, scores: scoring.Scores, pictures: dict) -> dict[str, Any]:
+    failed = health["failed"] or not np.isfinite(scores["reconstruction"]["mse"]).all()
+    record = {"cell": cell._asdict(), "scores": {"training": health | {"failed": int(failed)}}}
     if not failed:
         record["scores"] |= scoring.summarise(scores)
         if cell.trial == 0:
@@ -88,6 +96,10 @@ def _record(cell: Cell, failed: bool, scores: scoring.Scores, pictures: dict) ->
 
 
 def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> training.Trainer:
+    if _is_prior(method):
+        body = networks.ResNet(12, 1) if len(shape) == 1 else networks.UNet((16,))
+        rate = config.learning_rate or 1e-2
+        return training.Trainer(method, networks.ScoreNetwork(body), rate, 32 // len(shape))
     # EI passes through the network three times for each example.
     batch_size = 8 if isinstance(method, methods.EI) else 16
     if len(shape) == 1:
@@ -101,9 +113,16 @@ def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> 
 
 
 def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) -> tuple:
-    targets = [split.signals] if isinstance(trainer.method, methods.Supervised) else []
-    model, losses = training.train(key, trainer, split.observations, *targets, steps=steps)
-    return model.net, training.diverged(losses, split.observations)
+    method, health, targets = trainer.method, {}, []
+    if isinstance(method, methods.Supervised):
+        targets = [split.signals]
+    if split.seconds is not None:
+        targets = [split.seconds]
+        health["diversity"] = diversity.measured_share(key, split.seconds.take(slice(64)))
+    model, losses = training.train(
+        key, trainer, split.observations, *targets, steps=steps, average=_is_prior(method)
+    )
+    return model.net, health | {"failed": training.diverged(losses, split.observations)}
 
 
 def _estimator(rules: Rules, choice: jax.Array, net: networks.Net) -> Estimator:
@@ -120,5 +139,12 @@ def _calibrate(
     rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data
 ) -> tuple:
     estimator = _estimator(rules, choice, net)
-    calibration = uq.calibrate(key, estimator, data.calibration.observations)
-    return scoring.score_calibration(key, estimator, calibration, data.test, data.calibration)
+    held = data.calibration
+    calibration = uq.calibrate(key, estimator, held.observations, seconds=held.seconds)
+    return scoring.score_calibration(key, estimator, calibration, data.test, held)
+
+
+def _sample(
+    method: methods.ScoreMatching, key: jax.Array, _: jax.Array, net: networks.Net, data: Data
+) -> tuple:
+    return scoring.score_samples(key, functools.partial(method.sample, net), data.test), {}

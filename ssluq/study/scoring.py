@@ -18,6 +18,7 @@ LEVELS = (50, 60, 70, 80, 90, 95, 99)
 EXAMPLES = 4
 # With one draw of noise a signal, chance alone moves mean SURE by up to 10% at 16 measurements.
 _REPEATS = 5
+_CHAINS = 20
 Scores = dict[str, dict[str, jax.Array]]
 
 
@@ -128,6 +129,19 @@ def score_tools(
         "truth": each["tweedie"]["truth"],
     }
     return each, pictures
+
+
+def score_samples(
+    key: jax.Array, sample: Callable[[jax.Array, Observation, int], jax.Array], test: Split
+) -> Scores:
+    """The scores of the intervals that posterior samples give."""
+
+    def one(key: jax.Array, observation: Observation, x: jax.Array) -> dict[str, jax.Array]:
+        samples = uq.Samples(sample(key, observation, _CHAINS))
+        errors = {"estimate": jnp.mean(samples.spread**2), "truth": metrics.mse(samples.mean, x)}
+        return _intervals(samples.interval, x) | errors
+
+    return {"samples": test.observations.map(one, key, test.signals, cost=_CHAINS)}
 
 
 def score_calibration(

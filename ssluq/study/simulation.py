@@ -8,12 +8,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ssluq import operators
+from ssluq import methods, operators
 from ssluq.data import piecewise_smooth
 from ssluq.errors import InputError
+from ssluq.groups import SHIFTS_AND_FLIPS
 from ssluq.io.arrays import read_images
 from ssluq.noise import Gaussian
-from ssluq.observation import Batch
+from ssluq.observation import Batch, Observation
 from ssluq.study.config import MAX_SIZE, Cell, Config
 
 TEST, CALIBRATION, TRAINING = 50, 256, 2048
@@ -21,10 +22,11 @@ _FEWEST_SIGNALS = 40
 
 
 class Split(NamedTuple):
-    """Clean signals, and one measurement of each."""
+    """Clean signals, and one measurement of each. A paired method has a second."""
 
     signals: jax.Array
     observations: Batch
+    seconds: Batch | None = None
 
 
 class Data(NamedTuple):
@@ -63,7 +65,33 @@ def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None) -> Data
         signals = own_signals[order[: TEST + CALIBRATION + TRAINING]]
     operator_key = config.key_for("operator", cell.operator, cell.size, cell.trial)
     operator = _operator(operator_key, cell.operator, signals.shape[1:])
-    return _measure(config.key_for("noise", *cell[1:]), signals, operator, cell.sigma)
+    data = _measure(config.key_for("noise", *cell[1:]), signals, operator, cell.sigma)
+    method, key = methods.BY_NAME[cell.method], config.key_for("more", *cell[1:])
+    if isinstance(method, methods.Paired):
+        return _with_seconds(key, data)
+    if isinstance(method, methods.ScoreMatching):
+        # As in its paper, the prior is learned from whole noisy signals.
+        whole = operators.identity(operator.shape)
+        return data._replace(training=_measure(key, signals, whole, cell.sigma).training)
+    return data
+
+
+@jax.jit
+def _with_seconds(key: jax.Array, data: Data) -> Data:
+    """Measures each signal once more, through A after a shift and flip that are its own."""
+
+    def second(key: jax.Array, first: Observation, x: jax.Array) -> Observation:
+        group_key, noise_key = jax.random.split(key)
+        operator = first.operator.after(SHIFTS_AND_FLIPS, group_key)
+        return Observation.simulate(noise_key, x, operator, first.noise)
+
+    def extend(key: jax.Array, split: Split) -> Split:
+        made = split.observations.map(second, key, split.signals)
+        # A is stored once, as in the first batch.
+        operator = made.operator.replace(inner=split.observations.stacked.operator)
+        return split._replace(seconds=Batch(made.replace(operator=operator)))
+
+    return Data(data.test, *map(extend, jax.random.split(key), data[1:]))
 
 
 @functools.partial(jax.jit, static_argnums=1)

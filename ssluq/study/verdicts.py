@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ssluq.methods import BY_NAME, ScoreMatching
+
 SETTING = ["method", "operator", "sigma", "size"]
 TARGETS = {
     "sure": "mean error in the measurements over the set, ‖A(x̂ − x)‖²/m",
@@ -14,6 +16,7 @@ TARGETS = {
     "tweedie": "each entry of Ax",
     "bootstrap": "each entry of x",
     "calibrated": "each entry of x",
+    "samples": "each entry of x",
 }
 RATIO_BAND, COVERAGE_BAND = (0.8, 1.25), (0.85, 0.95)
 RULE = (
@@ -52,6 +55,11 @@ def verdict(interval: Interval, band: tuple[float, float]) -> str:
     return "conservative" if interval.value > band[1] else "valid"
 
 
+def tools(verdicts: pd.DataFrame) -> list[str]:
+    """The tools that have a verdict. Only a method that learns a prior has samples."""
+    return [tool for tool in TARGETS if tool in set(verdicts["tool"])]
+
+
 def by_trial(table: pd.DataFrame) -> pd.DataFrame:
     """One row for each cell, and a column "tool.metric" for each score."""
     named = table.assign(score=table["tool"] + "." + table["metric"])
@@ -65,6 +73,8 @@ def validity(table: pd.DataFrame) -> pd.DataFrame:
         for tool, target in TARGETS.items():
             row = dict(zip(SETTING, setting, strict=True)) | {"tool": tool, "target": target}
             failed = trials["training.failed"].any()
+            if tool == "samples" and not isinstance(BY_NAME.get(row["method"]), ScoreMatching):
+                continue
             if failed:
                 rows.append(row | {"verdict": "failed"})
             elif trials[f"{tool}.estimate"].notna().all():

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 from ssluq.metrics import mse
 from ssluq.observation import Batch
-from ssluq.training.step import Model, State, Trainer
+from ssluq.training.step import Model, State, Trainer, averaged
 
 
 def train(
-    key: jax.Array, trainer: Trainer, data: Batch, *targets: Any, steps: int
+    key: jax.Array, trainer: Trainer, data: Batch, *targets: Any, steps: int, average: bool = False
 ) -> tuple[Model, jax.Array]:
     """Trains on random minibatches of `data`, and returns the model and each step's loss.
 
@@ -21,21 +21,24 @@ def train(
     of a convolution is tens of times slower inside `scan`.
 
     Args:
-      targets: For a supervised method, the clean signal of each observation.
+      targets: For a supervised method, the clean signal of each observation. For a paired one,
+        the batch of second observations.
+      average: Return the moving average of the weights, as suits a score network.
     """
     init_key, step_key = jax.random.split(key)
     state = _init(trainer, init_key, data)
-    schedule = jax.random.split(step_key, steps), (jnp.arange(steps) + 0.5) / steps
-    step = functools.partial(_step, trainer, data, targets)
+    carry = state, state.net if average else None
+    schedule = jax.random.split(step_key, steps), jnp.arange(steps)
+    step = functools.partial(_step, trainer, steps, data, targets)
     if len(data.stacked.operator.shape) == 1:
-        state, losses = jax.lax.scan(step, state, schedule)
+        carry, losses = jax.lax.scan(step, carry, schedule)
     else:
         history = []
         for moment in zip(*schedule, strict=True):
-            state, loss = step(state, moment)
+            carry, loss = step(carry, moment)
             history.append(loss)
         losses = jnp.array(jax.device_get(history))
-    return Model(trainer.method, state.net), losses
+    return Model(trainer.method, carry[1] or carry[0].net), losses
 
 
 def diverged(losses: jax.Array, data: Batch) -> jax.Array:
@@ -52,10 +55,15 @@ def _init(trainer: Trainer, key: jax.Array, data: Batch) -> State:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(
-    trainer: Trainer, data: Batch, targets: tuple, state: State, moment: tuple
-) -> tuple[State, jax.Array]:
-    key, progress = moment
+    trainer: Trainer, steps: int, data: Batch, targets: tuple, carry: tuple, moment: tuple
+) -> tuple[tuple, jax.Array]:
+    (state, average), (key, count) = carry, moment
     draw_key, loss_key = jax.random.split(key)
     drawn = (jax.random.uniform(draw_key, (trainer.batch_size,)) * len(data)).astype(int)
-    targets = jax.tree.map(lambda target: target[drawn], targets)
-    return trainer.step(state, loss_key, progress, data.take(drawn), *targets)
+    examples = jax.tree.map(
+        lambda each: each.take(drawn) if isinstance(each, Batch) else each[drawn],
+        (data, *targets),
+        is_leaf=lambda each: isinstance(each, Batch),
+    )
+    state, loss = trainer.step(state, loss_key, (count + 0.5) / steps, *examples)
+    return (state, average and averaged(average, state.net, count)), loss

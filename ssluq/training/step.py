@@ -74,7 +74,7 @@ class Trainer:
 
         def objective(net: Net) -> jax.Array:
             return batch.map(
-                functools.partial(self.method.loss, net), key, *targets, cost=None
+                functools.partial(self.method.at(progress).loss, net), key, *targets, cost=None
             ).mean()
 
         loss, gradient = jax.value_and_grad(objective)(state.net)
@@ -84,6 +84,11 @@ class Trainer:
         )
         net = optax.apply_updates(state.net, optax.tree.scale(rate, update))
         return State(net, optimiser), loss
+
+
+def averaged(average: Net, net: Net, count: ArrayLike) -> Net:
+    """The moving average of the weights after step `count`. It spans about the last 3%."""
+    return optax.incremental_update(net, average, 30 / (30 + count))
 
 
 def _kernels(params: Any) -> Any:

@@ -1,6 +1,7 @@
-"""Training against the clock, with the best weights chosen by held-out self-supervised loss."""
+"""Long training, by steps or against the clock, which keeps the weights of least held-out loss."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +13,14 @@ import optax
 from flax import struct
 
 from ssluq.compiling import quick_jit
+from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch
-from ssluq.training.step import State, Trainer
+from ssluq.training.step import State, Trainer, averaged
 
 ROUNDS = 20
+Examples = Batch | tuple
+"""A batch, alone or followed by its targets."""
 
 
 class Task(NamedTuple):
@@ -27,8 +31,26 @@ class Task(NamedTuple):
       validate: Returns the network's loss on data that `draw` never returns.
     """
 
-    draw: Callable[[np.random.Generator], Batch]
+    draw: Callable[[np.random.Generator], Examples]
     validate: Callable[[Net], float]
+
+
+def held_out(method: Method, batches: Sequence[Examples]) -> Callable[[Net], float]:
+    """A task's `validate`: the method's validation loss on these batches, with fixed keys."""
+    return lambda net: float(
+        np.mean([_validation_loss(method, net, *each) for each in enumerate(batches)])
+    )
+
+
+@functools.partial(quick_jit, static_argnums=0)
+def _validation_loss(method: Method, net: Net, seed: int, examples: Examples) -> jax.Array:
+    batch, *targets = _parts(examples)
+    loss = functools.partial(method.validation_loss, net)
+    return batch.map(loss, jax.random.key(seed), *targets, cost=None).mean()
+
+
+def _parts(examples: Examples) -> tuple:
+    return examples if isinstance(examples, tuple) else (examples,)
 
 
 class Run(struct.PyTreeNode):
@@ -62,11 +84,17 @@ def start(key: jax.Array, trainer: Trainer, task: Task) -> Run:
 
 
 def train_for(
-    seconds: float, seed: int, trainer: Trainer, tasks: Sequence[Task], runs: Sequence[Run]
+    seconds: float,
+    seed: int,
+    trainer: Trainer,
+    tasks: Sequence[Task],
+    runs: Sequence[Run],
+    steps: float = math.inf,
 ) -> Iterator[list[Run]]:
     """Trains the networks side by side for what is left of `seconds`, yielding after each round.
 
-    The clock leaves out compilation. To resume, pass the last runs that were yielded.
+    With `steps` it takes that many, and the result does not depend on the machine unless time
+    runs out first. The clock leaves out compilation. To resume, pass the last runs yielded.
     """
     step = _programs(trainer)[1]
     key = jax.random.key(seed)
@@ -78,33 +106,37 @@ def train_for(
     def train_round(index: int, task: Task, run: Run, deadline: float) -> Run:
         number, state, average = run.rounds, run.state, run.average
         random = np.random.default_rng([seed, index, number])
-        own_key, steps = jax.random.fold_in(key, index), int(run.history[number, 0])
+        own_key, taken = jax.random.fold_in(key, index), int(run.history[number, 0])
         losses: list[float] = []
-        while (left := deadline - time.monotonic()) > 0 or not losses:
-            progress = (number + 1 - max(left, 0) / (seconds / ROUNDS)) / ROUNDS
+        while True:
+            elapsed = 1 - (deadline - time.monotonic()) / (seconds / ROUNDS)
+            share = min(max(elapsed, len(losses) / (steps / ROUNDS)), 1)
+            if share == 1 and losses:
+                break
+            progress = (number + share) / ROUNDS
             state, average, loss = step(
                 state,
                 average,
                 own_key,
-                steps + len(losses),
+                taken + len(losses),
                 progress,
                 float(run.caution[0]),
                 task.draw(random),
             )
             losses.append(float(loss))
-        history, held_out = run.history.copy(), task.validate(average)
-        history[number + 1] = steps + len(losses), np.mean(losses), held_out
+        history, score = run.history.copy(), task.validate(average)
+        history[number + 1] = taken + len(losses), np.mean(losses), score
         if not np.isfinite(history[number + 1]).all():
             fresh = start(own_key, trainer, task).state.replace(net=run.best)
             return Run(fresh, run.best, run.best, history, run.caution / 3)
-        best = average if held_out <= np.nanmin(history[:, 2]) else run.best
+        best = average if score <= np.nanmin(history[:, 2]) else run.best
         return Run(state, average, best, history, run.caution)
 
     # Validation and saving count as training time: each round ends on a fixed beat.
     deadline = time.monotonic()
     with ThreadPoolExecutor(len(tasks)) as pool:
         for _ in range(runs[0].rounds, ROUNDS):
-            deadline += seconds / ROUNDS
+            deadline = min(deadline, time.monotonic()) + seconds / ROUNDS
             runs = list(
                 pool.map(train_round, range(len(tasks)), tasks, runs, [deadline] * len(tasks))
             )
@@ -120,15 +152,14 @@ def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
         count: int,
         progress: float,
         caution: float,
-        batch: Batch,
+        examples: Examples,
     ) -> tuple[State, Net, jax.Array]:
-        moved, loss = trainer.step(state, jax.random.fold_in(key, count), progress, batch)
-        net = optax.incremental_update(moved.net, state.net, caution)
-        # The average spans about the last 3% of the steps.
-        return (
-            moved.replace(net=net),
-            optax.incremental_update(net, average, 30 / (30 + count)),
-            loss,
+        moved, loss = trainer.step(
+            state, jax.random.fold_in(key, count), progress, *_parts(examples)
         )
+        net = optax.incremental_update(moved.net, state.net, caution)
+        return moved.replace(net=net), averaged(average, net, count), loss
 
-    return quick_jit(lambda key, batch: trainer.init(key, batch[0])), quick_jit(step)
+    return quick_jit(lambda key, examples: trainer.init(key, _parts(examples)[0][0])), quick_jit(
+        step
+    )

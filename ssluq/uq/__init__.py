@@ -5,6 +5,7 @@ from ssluq.uq.calibration import calibrate, calibrated
 from ssluq.uq.conformal import conformal_quantile, split_conformal, sure_conformal
 from ssluq.uq.posterior import Moments, principal_components, third_moment, tweedie
 from ssluq.uq.resampling import Bootstrap, bootstrap
+from ssluq.uq.samples import Samples
 from ssluq.uq.stein import HigherOrderRisk, Risk, higher_order_sure, shrink, sure
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "HigherOrderRisk",
     "Moments",
     "Risk",
+    "Samples",
     "bootstrap",
     "calibrate",
     "calibrated",

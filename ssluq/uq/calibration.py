@@ -31,13 +31,16 @@ def calibrated(
     group: Group = SHIFTS_AND_FLIPS,
     *,
     withheld: ArrayLike = True,
+    seconds: Batch | None = None,
 ) -> ErrorBars:
     """Calibrates on `observations`, and returns their reconstructions with error bars, stacked.
 
     The arguments are those of `calibrate`.
     """
     calibration_key, estimate_key = jax.random.split(key)
-    calibration = calibrate(calibration_key, estimator, observations, group, withheld=withheld)
+    calibration = calibrate(
+        calibration_key, estimator, observations, group, withheld=withheld, seconds=seconds
+    )
 
     def one(key: jax.Array, observation: Observation) -> ErrorBars:
         # The calibration is left out of the stack, since all share it.
@@ -56,6 +59,7 @@ def calibrate(
     group: Group = SHIFTS_AND_FLIPS,
     *,
     withheld: ArrayLike = True,
+    seconds: Batch | None = None,
 ) -> Calibration:
     """Fits an error model for `estimator` from measurements alone.
 
@@ -66,9 +70,13 @@ def calibrate(
       group: Symmetries of the signals. They decide what the measurements can vouch for.
       withheld: If the estimator was trained on these observations, the entries that were kept
         from it. It broadcasts against the stacked y.
+      seconds: A second observation of each signal, with independent noise. They test the
+        estimator in place of hidden entries, so it need not follow the operator.
     """
     rehearsal_key, fit_key = jax.random.split(key)
-    return fit(fit_key, rehearse(rehearsal_key, estimator, observations, group, withheld), group)
+    return fit(
+        fit_key, rehearse(rehearsal_key, estimator, observations, group, withheld, seconds), group
+    )
 
 
 @jax.jit
@@ -98,7 +106,7 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     factors = jnp.exp(jnp.sqrt(jnp.log1p(doubt)) * draws - jnp.log1p(doubt) / 2)
 
     vouched, unvouched_mse = vouch(
-        vouch_key, evidence.observations, evidence.real.estimates[:, 0], group
+        vouch_key, evidence.seconds or evidence.observations, evidence.real.estimates[:, 0], group
     )
     no_evidence = jnp.where(evidence.usable.any(), 0.0, jnp.inf)
     return Calibration(
@@ -152,11 +160,11 @@ def _stretch(key: jax.Array, evidence: Evidence, found: Survey, inflation: Infla
     rest = jnp.maximum(
         inflation.flat * ratio * masked_mean(predicted[0], hidden[0]) + found.noise, 0
     )
-    missed = evidence.copies.errors
+    missed = evidence.copies.tested
     simulated = jnp.sqrt(inflation.local) * missed + jnp.sqrt(rest) * jax.random.normal(
         key, missed.shape
     )
-    residuals = jnp.abs(jnp.stack([evidence.real.errors, simulated]))
+    residuals = jnp.abs(jnp.stack([evidence.real.tested, simulated]))
     scores = divide(residuals, jnp.sqrt(inflation.local * ratio * predicted + rest))
     real, expected = jax.vmap(tabulate)(scores, hidden)
     # The far tails of a few thousand residuals are too noisy to compare.

@@ -35,18 +35,22 @@ class World(NamedTuple):
       hidden: The hidden entries, by observation and split.
       estimates: x̂ without them, by observation and split.
       errors: Ax̂ − y for real data and A(x̂ − x) for copies, by observation and split.
+      tested: The same errors for the measurements that test x̂: those of the second
+        observations if there are any, and else `errors` again.
     """
 
     y: jax.Array
     hidden: jax.Array
     estimates: jax.Array
     errors: jax.Array
+    tested: jax.Array
 
 
 class Evidence(NamedTuple):
     """All that calibration needs from the estimator.
 
     Attributes:
+      seconds: A second observation of each signal, or None.
       usable: The measured entries on which the estimator was not trained.
       sure_terms: Unbiased estimates of (Ax̂ − Ax)² at each entry of the real data.
       truths: The signals behind the copies.
@@ -55,6 +59,7 @@ class Evidence(NamedTuple):
     """
 
     observations: Batch
+    seconds: Batch | None
     usable: jax.Array
     sure_terms: jax.Array
     real: World
@@ -64,17 +69,24 @@ class Evidence(NamedTuple):
     extent: jax.Array
 
     @classmethod
-    def join(cls, observations: Batch, parts: Sequence["Evidence"]) -> "Evidence":
+    def join(
+        cls, observations: Batch, parts: Sequence["Evidence"], seconds: Batch | None = None
+    ) -> "Evidence":
         """The evidence on `observations`, from that of like estimators on its successive parts."""
 
         def join(*leaves: jax.Array) -> jax.Array:
             return jnp.concatenate(leaves) if leaves[0].ndim else jnp.mean(jnp.stack(leaves))
 
-        return cls(observations, *jax.tree.map(join, *(part[1:] for part in parts)))
+        return cls(observations, seconds, *jax.tree.map(join, *(part[2:] for part in parts)))
 
 
 def rehearse(
-    key: jax.Array, estimator: Estimator, observations: Batch, group: Group, withheld: ArrayLike
+    key: jax.Array,
+    estimator: Estimator,
+    observations: Batch,
+    group: Group,
+    withheld: ArrayLike,
+    seconds: Batch | None = None,
 ) -> Evidence:
     """Gathers the evidence in three rounds: real data, plain copies, and matched copies."""
     sure_key, copy_key, run_key = jax.random.split(key, 3)
@@ -83,13 +95,13 @@ def rehearse(
     first = observations[0]
     per_split = len(observations) * max(HIDDEN_SHARE * math.prod(first.operator.split_shape), 1)
     splits = min(math.ceil(_WANTED_RESIDUALS / per_split), _MOST_SPLITS)
-    splits = 0 if first.operator.complete else splits
+    splits = 0 if first.operator.complete or seconds is not None else splits
 
     def sure_terms(key: jax.Array, observation: Observation) -> tuple[jax.Array, ...]:
         _, terms = one_probe_terms(key, estimator, observation)
-        return terms, observation.noise.variance(observation.y), observation.operator.support
+        return terms, observation.operator.support
 
-    terms, variance, support = observations.map(sure_terms, sure_key)
+    terms, support = observations.map(sure_terms, sure_key)
     usable = support & withheld
 
     def play(is_real: ArrayLike, signals: jax.Array, extent: ArrayLike, key: jax.Array) -> tuple:
@@ -99,6 +111,7 @@ def rehearse(
             signal: jax.Array,
             usable: jax.Array,
             run_key: jax.Array,
+            second: Observation | None,
         ) -> tuple:
             group_key, noise_key = jax.random.split(key)
             operator, narrowed = observation.operator, group.narrowed(extent)
@@ -109,17 +122,22 @@ def rehearse(
             hidden, estimates = _run(run_key, estimator, observation.with_y(y), usable, splits)
             errors = jax.vmap(operator)(estimates) - jnp.where(is_real, y, operator(truth))
             miss = narrowed.invert(group_key, estimates[0] - truth)
-            return World(y, hidden, estimates, errors), truth, miss
+            tested = errors
+            if second is not None:
+                wanted = jnp.where(is_real, second.y, second.operator(truth))
+                tested = jax.vmap(second.operator)(estimates) - wanted
+            return World(y, hidden, estimates, errors, tested), truth, miss
 
-        return observations.map(one, key, signals, usable, run_keys, cost=splits + 1)
+        return observations.map(one, key, signals, usable, run_keys, seconds, cost=splits + 1)
 
     def next_round(state: tuple, turn: tuple) -> tuple[tuple, tuple]:
         index, key = turn
         signals, target, sharpening, extent = state
         world, truths, misses = play(index == 0, signals, extent, key)
-        squares = world.errors**2
-        if splits:
-            energy = masked_mean(squares - (index == 0) * variance[:, None], world.hidden)
+        squares = world.tested**2
+        if splits or seconds is not None:
+            variance, counted = tested_entries(observations, seconds, world)
+            energy = masked_mean(squares - (index == 0) * variance, counted)
         else:
             energy = masked_mean(jnp.where(index == 0, terms, squares[:, 0]), usable)
         # Taking one whole error back out of a copy about doubles the error made on it. Copies
@@ -140,7 +158,19 @@ def rehearse(
     start = blank, jnp.zeros(()), jnp.zeros(()), jnp.ones(())
     _, rounds = jax.lax.scan(next_round, start, (jnp.arange(3), jax.random.split(copy_key, 3)))
     real = jax.tree.map(lambda leaf: leaf[0], rounds[0])
-    return Evidence(observations, usable, terms, real, *jax.tree.map(lambda leaf: leaf[2], rounds))
+    matched = jax.tree.map(lambda leaf: leaf[2], rounds)
+    return Evidence(observations, seconds, usable, terms, real, *matched)
+
+
+def tested_entries(
+    observations: Batch, seconds: Batch | None, world: World
+) -> tuple[jax.Array, jax.Array]:
+    """For `world.tested`: the real measurements' noise variance, and the entries that count."""
+    variance, support = (observations if seconds is None else seconds).map(
+        lambda _, each: (each.noise.variance(each.y)[None], each.operator.support[None]),
+        jax.random.key(0),
+    )
+    return variance, world.hidden if seconds is None else support
 
 
 def _run(

@@ -9,7 +9,7 @@ from ssluq.linalg import divide
 from ssluq.observation import Observation
 from ssluq.uq import spread
 from ssluq.uq.checks import Check
-from ssluq.uq.rehearsal import Evidence
+from ssluq.uq.rehearsal import Evidence, tested_entries
 
 _REGRESSION_ENTRIES = 2**19
 
@@ -47,40 +47,48 @@ def survey(key: jax.Array, evidence: Evidence) -> Survey:
     )
     weights = spread.fit(features, errors[some])
 
-    def examine(key: jax.Array, observation: Observation, *runs: jax.Array) -> tuple:
+    def examine(
+        key: jax.Array, observation: Observation, second: Observation | None, *runs: jax.Array
+    ) -> tuple:
         hidden, estimates, error = runs
-        A = observation.operator
+        A, tester = observation.operator, second or observation
         signs = jax.random.rademacher(key, (8, *A.shape), float)
 
-        def predict(hidden: jax.Array, estimate: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """s², and the variance along each row of A of independent errors of size s."""
-            reduced = observation if A.complete else observation.without(hidden)
+        def predict(hidden: jax.Array, estimate: jax.Array) -> tuple[jax.Array, ...]:
+            """s², and the variance along each row of both operators of errors of size s."""
+            reduced = observation if A.complete or second else observation.without(hidden)
             s = spread.features(reduced, estimate) @ weights
-            return s**2, jnp.mean(jax.vmap(A)(s * signs) ** 2, axis=0)
+            own = jnp.mean(jax.vmap(A)(s * signs) ** 2, axis=0)
+            if second is None:
+                return s**2, own, own
+            return s**2, own, jnp.mean(jax.vmap(second.operator)(s * signs) ** 2, axis=0)
 
-        squares, rows = jax.vmap(jax.vmap(predict))(hidden, estimates)
+        squares, own, rows = jax.vmap(jax.vmap(predict))(hidden, estimates)
         in_range = jnp.mean(error * A.backprojection(0.0)(A(error)))
-        noise = observation.noise.variance(observation.y)
-        doubt = observation.noise.uncertainty * observation.noise_variance
-        return squares[:, 0], rows, in_range, A.leverage, noise[None], doubt
+        doubt = tester.noise.uncertainty * tester.noise_variance
+        return (squares[:, 0], own[:, 0], rows), in_range, A.leverage, doubt
 
     hidden = jnp.stack([real.hidden, copies.hidden], 1)
     estimates = jnp.stack([real.estimates, copies.estimates], 1)
-    squares, rows, in_range, leverage, noise, doubt = observations.map(
-        examine, key, hidden, estimates, errors, cost=2 * hidden.shape[2]
+    pairs, in_range, leverage, doubt = observations.map(
+        examine, key, evidence.seconds, hidden, estimates, errors, cost=2 * hidden.shape[2]
     )
-    squares, rows, hidden = (jnp.moveaxis(pair, 1, 0) for pair in (squares, rows, hidden))
+    squares, own_rows, rows = (jnp.moveaxis(pair, 1, 0) for pair in pairs)
+    (noise, counted), (_, counted_in_copies) = (
+        tested_entries(observations, evidence.seconds, world) for world in (real, copies)
+    )
     doubts = jnp.array([doubt.mean(), 0])
 
     measured = divide(in_range.mean(), leverage.mean())
     unmeasured = divide(jnp.maximum(jnp.mean(errors**2) - in_range.mean(), 0), 1 - leverage.mean())
     seen = jnp.stack([evidence.sure_terms, copies.errors[:, 0] ** 2])
+    unseen = jnp.stack([real.tested**2 - noise, copies.tested**2])
     return Survey(
         weights=weights,
         squares=squares,
         errors=errors,
-        seen=Check(seen, rows[:, :, 0], jnp.stack([evidence.usable] * 2), doubts),
-        unseen=Check(jnp.stack([real.errors**2 - noise, copies.errors**2]), rows, hidden, doubts),
+        seen=Check(seen, own_rows, jnp.stack([evidence.usable] * 2), doubts),
+        unseen=Check(unseen, rows, jnp.stack([counted, counted_in_copies]), doubts),
         noise=noise,
         leverage=leverage,
         odds=jnp.clip(divide(measured, measured + unmeasured), 1e-4, 1 - 1e-4),

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ssluq import linalg
+from ssluq.diversity import measured_share
 from ssluq.groups import Group
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Observation
@@ -68,17 +69,6 @@ def vouch(key: jax.Array, observations: Batch, estimates: jax.Array, group: Grou
 def _without_shifts(
     key: jax.Array, observations: Batch, estimates: jax.Array, group: Group
 ) -> Vouching:
-    def metric(x: jax.Array) -> jax.Array:
-        def term(key: jax.Array, observation: Observation) -> jax.Array:
-            return observation.operator.after(group, key).normal(x)
-
-        return observations.map(term, key).mean(0)
-
-    def unvouched(signs: jax.Array) -> jax.Array:
-        floor = THRESHOLD**2 * jnp.mean(signs * metric(signs))
-        solved = linalg.conjugate_gradient(lambda x: metric(x) + floor * x, signs, tolerance=1e-3)
-        return jnp.mean((floor * solved.x) ** 2)
-
-    share = jax.vmap(unvouched)(jax.random.rademacher(key, (8, *estimates.shape[1:]), float)).mean()
+    share = 1 - measured_share(key, observations, group, floor=THRESHOLD**2, probes=8)
     # The signal there may be as strong as anywhere, and the estimate as strong and unrelated.
     return Vouching(1 - share, 2 * share * linalg.divide(jnp.mean(estimates**2), 1 - share))

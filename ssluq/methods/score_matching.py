@@ -1,0 +1,53 @@
+"""Denoising score matching (Vincent, 2011), on clean signals or naively on noisy ones."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+
+from ssluq import score
+from ssluq.methods.base import Method
+from ssluq.networks import Net
+from ssluq.observation import Observation
+from ssluq.operators import Operator
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoreMatching(Method):
+    """‖σ s(x + σz; σ) + z‖² at a random level σ, with x = A†y taken as it is.
+
+    That is the naive method on noisy data, and the supervised one on noiseless data. The
+    network must follow the noise level, as `ScoreNetwork` does. Once trained it is a prior, and
+    reconstructs through any operator.
+
+    Attributes:
+      sampler: It gives the posterior mean and samples, and holds the levels to learn.
+    """
+
+    sampler: score.Langevin = score.Langevin()
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        return self.matching_loss(net, key, observation.operator.pinv(observation.y))
+
+    def matching_loss(self, net: Net, key: jax.Array, x: jax.Array) -> jax.Array:
+        level_key, noise_key = jax.random.split(key)
+        sigma, z = self.level(level_key), jax.random.normal(noise_key, x.shape, x.dtype)
+        return jnp.mean((sigma * score.learned(net)(x + sigma * z, sigma) + z) ** 2)
+
+    def level(self, key: jax.Array) -> jax.Array:
+        low, high = map(math.log, self.sampler.levels)
+        return jnp.exp(jax.random.uniform(key, minval=low, maxval=high))
+
+    def is_plain(self, operator: Operator) -> bool:
+        return operator.complete
+
+    def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        """The posterior mean. For denoising, Tweedie's formula gives it in one pass."""
+        if self.is_plain(observation.operator):
+            return net(observation)
+        return self.sampler.mean(key, score.learned(net), observation)
+
+    def sample(self, net: Net, key: jax.Array, observation: Observation, chains: int) -> jax.Array:
+        """Posterior samples, along the first axis."""
+        return self.sampler.posterior(key, score.learned(net), observation, chains)

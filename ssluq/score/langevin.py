@@ -1,0 +1,111 @@
+"""Annealed Langevin dynamics (Song and Ermon, arXiv 1907.05600; Jalal et al., 2108.01368)."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ssluq.observation import Observation
+from ssluq.score.prior import Levels, Score
+
+# The last level, as a share of the finest detail that the measurements resolve.
+_RESOLUTION = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Langevin:
+    """x ← x + αₜ(Aᵀ(y − Ax)/(σₙ² + γₜ²) + s(x; σₜ)) + √(2βαₜ) η, with momentum.
+
+    σₜ falls geometrically, αₜ = εσₜ², and γₜ raises the noise σₙ to ‖A‖σₜ. Both terms then have
+    a curvature of at most 1/σₜ², so one ε is stable on any problem, and nothing is left to tune.
+    A chain takes `steps` · `repeats` passes of the score, and one more to denoise its end.
+
+    Attributes:
+      levels: Where the score is known, from `score.levels`.
+      steps: The number of levels.
+      repeats: The updates at each level.
+      step_size: ε.
+      momentum: The share of each move that carries into the next. It speeds up the slow
+        directions by 1 / (1 − momentum), and leaves the distribution as it is.
+      temperature: β. Only at 1 are the chains samples; near 0 they find a mode.
+    """
+
+    levels: Levels = (2.0**-7, 4.0)
+    steps: int = 149
+    repeats: int = 1
+    step_size: float = 1.0
+    momentum: float = 0.8
+    temperature: float = 1.0
+
+    def prior(self, key: jax.Array, score: Score, shape: Sequence[int], chains: int) -> jax.Array:
+        """Independent samples of the prior, along the first axis."""
+
+        def chain(key: jax.Array) -> jax.Array:
+            return self._chain(key, score, lambda *_: 0.0, jnp.zeros(shape), self.levels[0])
+
+        return jax.vmap(chain)(jax.random.split(key, chains))
+
+    def posterior(
+        self, key: jax.Array, score: Score, observation: Observation, chains: int
+    ) -> jax.Array:
+        """Independent samples of x given y, along the first axis."""
+        keys = jax.random.split(key, chains)
+        return jax.vmap(lambda key: self._conditioned(key, score, observation, 1.0))(keys)
+
+    def mean(
+        self, key: jax.Array, score: Score, observation: Observation, pairs: int = 1
+    ) -> jax.Array:
+        """The posterior mean, from pairs of chains with opposite noise, which mostly cancels."""
+        keys, signs = jax.random.split(key, pairs).repeat(2), jnp.tile(jnp.array([1, -1]), pairs)
+        ends = jax.vmap(lambda key, sign: self._conditioned(key, score, observation, sign))
+        return ends(keys, signs).mean(0)
+
+    def _conditioned(
+        self, key: jax.Array, score: Score, observation: Observation, sign: ArrayLike
+    ) -> jax.Array:
+        A, y = observation.operator, observation.y
+        variance = jnp.maximum(observation.noise.variance(y), observation.noise_variance / 4)
+
+        def likelihood(x: jax.Array, sigma: jax.Array) -> jax.Array:
+            return A.adjoint((y - A(x)) / jnp.maximum(variance, jnp.square(A.norm * sigma)))
+
+        low, high = self.levels
+        resolved = jnp.sqrt(observation.noise_variance) / A.norm
+        # Measurements that resolve nothing leave the prior, which needs its own low levels.
+        last = jnp.clip(_RESOLUTION * resolved, low, (low * high) ** 0.5 / 2)
+        start = A.adjoint(y) / jnp.square(A.norm)
+        return self._chain(key, score, likelihood, start, last, sign) * A.field_of_view
+
+    def _chain(
+        self,
+        key: jax.Array,
+        score: Score,
+        likelihood: Callable[[jax.Array, jax.Array], ArrayLike],
+        start: jax.Array,
+        last: ArrayLike,
+        sign: ArrayLike = 1.0,
+    ) -> jax.Array:
+        sigmas = jnp.geomspace(self.levels[1], last, self.steps).repeat(self.repeats)
+
+        def draw(index: ArrayLike) -> jax.Array:
+            if not self.temperature:
+                return jnp.zeros_like(start)
+            eta = jax.random.normal(jax.random.fold_in(key, index), start.shape, start.dtype)
+            return sign * self.temperature**0.5 * eta
+
+        def update(state: tuple, moment: tuple) -> tuple[tuple, None]:
+            (x, move, earlier, _), (index, sigma) = state, moment
+            alpha, eta, s = self.step_size * sigma**2, draw(index + 2), score(x, sigma)
+            # Sharing each draw between two updates makes a Gaussian's variance exact at any
+            # step size (Grønbech-Jensen and Farago, arXiv 1212.1244).
+            kick = jnp.sqrt(alpha * (1 - self.momentum) / 2) * (earlier + eta)
+            move = self.momentum * move + alpha * (likelihood(x, sigma) + s) + kick
+            return (x + move, move, eta, x + sigma**2 * s), None
+
+        # The extra turn denoises the end of the chain, with no second copy of the network.
+        moments = jnp.arange(len(sigmas) + 1), jnp.append(sigmas, last)
+        state = start + sigmas[0] * draw(0), jnp.zeros_like(start), draw(1), start
+        # A derivative through the chain, as SURE takes, then stores no step's activations.
+        return jax.lax.scan(jax.checkpoint(update, prevent_cse=False), state, moments)[0][-1]
