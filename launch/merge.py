@@ -52,13 +52,12 @@ def _rows(run: Run, name: str) -> pd.DataFrame:
     """A run's table, after a column for each varied flag."""
     path = run.whole.folder / name
     try:
-        # A file called 007 or NA keeps its name, and a number keeps every digit.
+        # A file called 007 or NA keeps its name.
         table = pd.read_csv(
             path,
             dtype={"name": str, "case": str},
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
     except ValueError as error:
         raise InputError(f"{path}: is not a table ({error})") from error

@@ -73,7 +73,14 @@ def together(action: Callable[[], Any]) -> list[Any]:
 
 def _exchange(text: str) -> list[bytes]:
     content = text.encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(content))).max())
+    longest = int(_from_all(np.array(len(content), np.int32)).max())
     # Each length is compiled once, so lengths are powers of two. JSON ignores the spaces.
     padded = np.frombuffer(content.ljust(1 << longest.bit_length()), np.uint8)
-    return [row.tobytes() for row in multihost_utils.process_allgather(padded)]
+    return [row.tobytes() for row in _from_all(padded)]
+
+
+def _from_all(array: np.ndarray) -> np.ndarray:
+    try:
+        return multihost_utils.process_allgather(array)
+    except (ValueError, RuntimeError) as error:
+        raise OSError(f"lost contact with a host; the same command resumes ({error})") from error

@@ -1,4 +1,5 @@
 import json
+import os
 
 import jax
 import numpy as np
@@ -36,7 +37,7 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(tmp_path, monkeyp
         raise OSError("No space left on device")
 
     monkeypatch.setattr(records.os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"No space.*/a"):
         records.write_bytes(tmp_path / "a", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("a", b"old")]
 
@@ -95,3 +96,13 @@ def test_only_the_last_whole_checkpoint_is_kept_and_loaded(tmp_path):
     loaded = checkpoints.load_latest(tmp_path, like)
     assert (loaded["w"].tolist(), loaded["count"]) == ([2, 2, 2], 2)
     assert not (tmp_path / "1").exists()
+
+
+def test_a_claim_clears_the_drafts_of_killed_runs_and_spares_those_being_written(tmp_path):
+    old, new = tmp_path / ".old.draft", tmp_path / ".new.draft"
+    for draft in (old, new):
+        draft.touch()
+    os.utime(old, (0, 0))
+    with records.claim(tmp_path, {"seed": 1}):
+        assert (old.exists(), new.exists()) == (False, True)
+    assert records.read_record(tmp_path / "config.json")["versions"]["jax"] == jax.__version__
