@@ -1,0 +1,1 @@
+"""The cases of `experiments.benchmark`. Each has a module with a `run(setting)`."""
