@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from absl import app, flags, logging
@@ -55,7 +56,9 @@ class Setting:
     ) -> Model:
         """The model in `folder`: trained, resumed or loaded. A default run stops at `minutes`."""
         (run,) = resumable.train(
-            trainer,
+            trainer.across(
+                jax.local_devices()[: math.gcd(trainer.batch_size, jax.local_device_count())]
+            ),
             [task],
             self.size(minutes, minutes, math.inf),
             steps=self.size(timed.ROUNDS, steps, 20 * steps),

@@ -91,9 +91,13 @@ def _train(
     # The network agrees with y exactly, so the self loss is zero.
     method = methods.Paired(group=TURNS, both=False) if clean is None else TurnedSupervised()
     network = networks.Cascade(*setting.size((8, 1), (32, 8), (96, 20)))
-    trainer = Trainer(method, network, 4e-3, setting.size(2, 2, 16), orthogonalise=True)
+    # A window holds 20 to 200 times fewer targets for pairs than for the baseline.
+    batch_size = setting.size(1, 2, 16) * (3 if clean is None else 1)
+    trainer = Trainer(method, network, 4e-3, batch_size, orthogonalise=True)
     fixed = np.random.default_rng(setting.seed)
-    validate = timed.held_out(method, [draw(fixed, 0, held) for _ in range(held // 2)])
+    validate = timed.held_out(
+        method, [draw(fixed, 0, held) for _ in range(max(held // batch_size, 1))]
+    )
     return setting.train(
         setting.workdir / name, trainer, timed.Task(draw, validate), STEPS, MINUTES
     )

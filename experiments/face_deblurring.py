@@ -219,8 +219,8 @@ def _draw(path: Path, images: dict, kernels: dict) -> None:
 
 def _caveat(*_: object) -> None:
     print(
-        "\npaired_blind is calibrated through its own estimates of the kernels. It cannot vouch for\n"
-        "a blur or shift that all of them miss, since that leaves no residual in a pair."
+        "\npaired_blind is calibrated through its own estimates of the kernels. It cannot vouch\n"
+        "for a blur or shift that all of them miss, since that leaves no residual in a pair."
     )
 
 

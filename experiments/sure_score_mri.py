@@ -22,8 +22,8 @@ from ssluq.report.page import embed, panels, picture
 from ssluq.score.prior import noisy
 from ssluq.training import Model, Trainer
 
-STEPS, CROP = 2000, 40
-VALIDATION_SUBJECTS, COILS, ACCELERATION, CENTRAL_LINES, SCAN_SNR = 4, 4, 5, 8, 20
+STEPS, CROP, SKEW = 2000, 40, 0.5
+VALIDATION_SUBJECTS, COILS, ACCELERATION, CENTRAL_LINES, SCAN_SNR = 4, 8, 5, 8, 20
 LEVELS, CHAINS = 39, 6
 
 
@@ -100,12 +100,12 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
         trainer = Trainer(method, network, 5e-3, setting.size(2, 6, 32), orthogonalise=True)
         return priors.train(setting, folder, trainer, signals, sigma, STEPS, CROP)
 
-    matching = methods.ScoreMatching(sampler)
+    matching = methods.ScoreMatching(sampler, SKEW)
     shared = setting.workdir.parent / "supervised_{}_{}".format(*sampler.levels)
     models = {
         "naive": train(setting.workdir / "naive", matching, training, sigma),
         "sure_score": train(
-            setting.workdir / "sure_score", methods.SureScore(sampler), training, sigma
+            setting.workdir / "sure_score", methods.SureScore(sampler, SKEW), training, sigma
         ),
         "supervised": train(shared, matching, clean, 0.0),
     }
@@ -119,6 +119,11 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
         "linear": _errors("reconstruction", list(linear), truths),
     }
     noisy_truths = priors.with_noise((setting.seed, snr, 1), truths, sigma)
+    # SURE-Score spends half its effort on the data's own level. This baseline spends all of it.
+    at_one_level = methods.ScoreMatching(score.Langevin((sigma, sigma)))
+    net = train(setting.workdir / "supervised_denoiser", at_one_level, clean, 0.0).net
+    denoised = [_denoise(net, y, sigma) for y in noisy_truths]
+    scores["supervised_denoiser"] = _errors("denoising", denoised, truths)
     sampled, middle = slice(len(truths) // 20, None, 10), len(truths) // 20
     shown, spreads = {"linear": linear[middle]}, {}
     for name, model in models.items():

@@ -123,15 +123,19 @@ class Batch(struct.PyTreeNode):
         """
 
         def call(arguments: tuple) -> Any:
-            key, index, entries = arguments
-            own = (
-                extra[index] if isinstance(extra, Batch) else entry
-                for extra, entry in zip(extras, entries, strict=True)
-            )
-            return function(key, self[index], *own)
+            key, index = arguments
+            return function(key, *entries(index, self, *extras))
 
-        arrays = [None if isinstance(extra, Batch) else extra for extra in extras]
-        arguments = jax.random.split(key, len(self)), jnp.arange(len(self)), arrays
+        arguments = jax.random.split(key, len(self)), jnp.arange(len(self))
         if cost is None:
             return jax.vmap(call)(arguments)
         return chunked_map(call, arguments, cost * math.prod(self.stacked.operator.shape))
+
+
+def entries(index: ArrayLike, *stacks: Any) -> tuple:
+    """Entry `index` of each batch, and of each stack of arrays."""
+    return jax.tree.map(
+        lambda each: (each if isinstance(each, Batch) else jnp.asarray(each))[index],
+        stacks,
+        is_leaf=lambda each: isinstance(each, Batch),
+    )

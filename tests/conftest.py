@@ -8,3 +8,5 @@ if metadata.version("jaxlib").startswith("0.10."):
     # Later versions abort on this flag.
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FLAGS]).strip()
+# The commands keep compiled programs in the user's home, which tests must leave alone.
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")

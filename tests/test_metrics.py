@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from ssluq import metrics
 
@@ -34,3 +35,13 @@ def test_nans_outside_the_mask_reach_neither_the_mse_nor_its_gradient():
 
 def test_mse_of_8_bit_images_does_not_wrap_around():
     assert jax.jit(metrics.mse)(np.uint8([10, 200]), np.uint8([30, 100])) == 5200
+
+
+def test_ssim_matches_its_definition_by_scipy_filters():
+    a, b = np.random.default_rng(0).random((2, 20, 17))
+    b = (a + b) / 2
+    local = lambda x: ndimage.gaussian_filter(x, 1.5, radius=5)[5:-5, 5:-5]
+    p, q = local(a), local(b)
+    luminance = (2 * p * q + 1e-4) / (p**2 + q**2 + 1e-4)
+    structure = (2 * (local(a * b) - p * q) + 9e-4) / (local(a * a + b * b) - p**2 - q**2 + 9e-4)
+    assert metrics.ssim(a, b) == pytest.approx(np.mean(luminance * structure), 1e-4)

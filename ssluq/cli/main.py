@@ -38,7 +38,11 @@ def _dispatch(arguments: Sequence[str]) -> None:
         values = parsing.define(command.FLAGS, command.REQUIRED)
         print(command.__doc__, values.module_help(parsing).split(":", 1)[1], sep="\n")
         return
-    command.run(parse(arguments))
+    given = parse(arguments)
+    from ssluq import compiling  # It loads JAX, which --help must not.
+
+    compiling.use_cache()
+    command.run(given)
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:

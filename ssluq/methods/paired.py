@@ -95,9 +95,12 @@ class BlindPaired(Paired):
 
     Attributes:
       parameter_weight: Of the proxy loss on the parameters.
+      anchor: The weight of ρ(x̂ − y). Estimated kernels are smooth, so no other loss sees the
+        finest detail, and the proxy loss would keep any pattern that arose there.
     """
 
     parameter_weight: float = 0.1
+    anchor: float = 0.05
 
     def __post_init__(self) -> None:
         if self.family is None:
@@ -124,5 +127,6 @@ class BlindPaired(Paired):
         return (
             self._measured(x, source, other)
             + self.proxy_weight * self._rho(image - target)
+            + self.anchor * self._rho(x - source.y)
             + self.parameter_weight * self.family.distance(guess, theta)
         )

@@ -23,9 +23,12 @@ class ScoreMatching(Method):
 
     Attributes:
       sampler: It gives the posterior mean and samples, and holds the levels to learn.
+      skew: Levels are drawn with a density of σ to this power in log σ. On images the loss
+        falls about as 1/√σ, and without a skew of one half the high levels are hardly learned.
     """
 
     sampler: score.Langevin = score.Langevin()
+    skew: float = 0.0
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         return self.matching_loss(net, key, observation.operator.pinv(observation.y))
@@ -36,6 +39,9 @@ class ScoreMatching(Method):
         return jnp.mean((sigma * score.learned(net)(x + sigma * z, sigma) + z) ** 2)
 
     def level(self, key: jax.Array) -> jax.Array:
+        if self.skew:
+            low, high = (level**self.skew for level in self.sampler.levels)
+            return jax.random.uniform(key, minval=low, maxval=high) ** (1 / self.skew)
         low, high = map(math.log, self.sampler.levels)
         return jnp.exp(jax.random.uniform(key, minval=low, maxval=high))
 

@@ -120,7 +120,7 @@ class Unrolled(nn.Module):
             variable_axes={} if self.shared else {"params": 0},
             variable_broadcast="params" if self.shared else False,
             split_rngs={"params": not self.shared},
-            # A loop compiles sooner, but on CPU it slows the gradient of a 2-D convolution.
+            # A loop compiles sooner, which is most of the cost only for 1-D signals.
             unroll=1 if len(operator.shape) == 1 else self.stages,
         )
         x = _with_channels(backproject(observation.y))

@@ -96,6 +96,5 @@ class Shrinkage(nn.Module):
                     x,
                 ), None
 
-            # The convolutions stay outside the loop, where their gradient is fast.
             state, _ = jax.lax.scan(step, state, round_thresholds)
         return state[0].reshape(operator.shape) * operator.field_of_view

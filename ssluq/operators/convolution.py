@@ -94,8 +94,9 @@ class ReflectedBlur(Operator):
 
     @property
     def norm(self) -> ArrayLike:
-        # Mirroring can send a corner's pixels to four places.
-        return 2 * jnp.abs(self.kernel).sum()
+        # Schur's bound. Mirroring uses some pixels more than once, which raises a column's sum.
+        size = self.replace(kernel=jnp.abs(self.kernel), mask=True)
+        return jnp.sqrt(size.kernel.sum() * size.adjoint(jnp.ones(self.shape)).max())
 
     def measure(self, x: jax.Array) -> jax.Array:
         down, across = (size // 2 for size in self.kernel.shape)

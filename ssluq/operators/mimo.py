@@ -24,6 +24,10 @@ class Pilots(Operator):
     def norm(self) -> ArrayLike:
         return self.largest_singular_value
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape[0], self.matrix.shape[-1] // 2, 2
+
     @full_precision()
     def measure(self, x: jax.Array) -> jax.Array:
         return (x.reshape(len(x), -1) @ self.matrix).reshape(len(x), -1, 2)

@@ -35,7 +35,7 @@ def fit(
 ) -> TrainedModel:
     """Trains on the scans alone. With a `checkpoint_folder` it resumes after a kill."""
     trainer, group, reason = planning.choose(scans, minutes, method)
-    holdout = Holdout.choose(scans)
+    trainer, holdout = trainer.across(jax.local_devices()), Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
     runs = resumable.train(trainer, tasks, minutes, seed=seed, folder=checkpoint_folder)
     return TrainedModel(

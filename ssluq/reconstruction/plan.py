@@ -93,7 +93,7 @@ def _prior(scans: Sequence[Scan], usual: nn.Module) -> tuple[methods.Method, nn.
     pieces = Sampler(regions, _PATCH)
     sample = Batch.stack([pieces.draw(random).observation for _ in range(256)])
     levels = score.levels(sample.map(lambda _, each: each.operator.pinv(each.y), key))
-    return methods.SureScore(score.Langevin(levels, _LEVELS)), ScoreNetwork(usual.body)
+    return methods.SureScore(score.Langevin(levels, _LEVELS), skew=0.5), ScoreNetwork(usual.body)
 
 
 def _has_full_rank(scan: Scan) -> bool:

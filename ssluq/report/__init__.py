@@ -1,6 +1,14 @@
 """Results to figures and pages. Nothing here computes a result."""
 
+from ssluq.report import reconstruction_figures, study_figures
 from ssluq.report.reconstruction_page import summary_text, write_reconstruction
 from ssluq.report.study_page import validity_text, write_study
 
-__all__ = ["summary_text", "validity_text", "write_reconstruction", "write_study"]
+__all__ = [
+    "reconstruction_figures",
+    "study_figures",
+    "summary_text",
+    "validity_text",
+    "write_reconstruction",
+    "write_study",
+]

@@ -1,7 +1,9 @@
 """Annealed Langevin dynamics (Song and Ermon, arXiv 1907.05600; Jalal et al., 2108.01368)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,15 @@ from ssluq.score.prior import Levels, Score
 
 # The last level, as a share of the finest detail that the measurements resolve.
 _RESOLUTION = 0.2
+
+
+class _Problem(NamedTuple):
+    """What a chain follows, where it starts, and its last level."""
+
+    score: Score
+    likelihood: Callable[[jax.Array, jax.Array], ArrayLike]
+    start: jax.Array
+    last: ArrayLike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Langevin:
       repeats: The updates at each level.
       step_size: ε.
       momentum: The share of each move that carries into the next. It speeds up the slow
-        directions by 1 / (1 − momentum), and leaves the distribution as it is.
+        directions by 1 / (1 − momentum). Chains that give samples take less on a short schedule.
       temperature: β. Only at 1 are the chains samples; near 0 they find a mode.
     """
 
@@ -41,30 +52,39 @@ class Langevin:
 
     def prior(self, key: jax.Array, score: Score, shape: Sequence[int], chains: int) -> jax.Array:
         """Independent samples of the prior, along the first axis."""
-
-        def chain(key: jax.Array) -> jax.Array:
-            return self._chain(key, score, lambda *_: 0.0, jnp.zeros(shape), self.levels[0])
-
-        return jax.vmap(chain)(jax.random.split(key, chains))
+        problem = _Problem(score, lambda *_: 0.0, jnp.zeros(shape), self.levels[0])
+        return self._samples(key, problem, chains)
 
     def posterior(
         self, key: jax.Array, score: Score, observation: Observation, chains: int
     ) -> jax.Array:
         """Independent samples of x given y, along the first axis."""
-        keys = jax.random.split(key, chains)
-        return jax.vmap(lambda key: self._conditioned(key, score, observation, 1.0))(keys)
+        samples = self._samples(key, self._given(score, observation), chains)
+        return samples * observation.operator.field_of_view
 
     def mean(
         self, key: jax.Array, score: Score, observation: Observation, pairs: int = 1
     ) -> jax.Array:
-        """The posterior mean, from pairs of chains with opposite noise, which mostly cancels."""
-        keys, signs = jax.random.split(key, pairs).repeat(2), jnp.tile(jnp.array([1, -1]), pairs)
-        ends = jax.vmap(lambda key, sign: self._conditioned(key, score, observation, sign))
-        return ends(keys, signs).mean(0)
+        """The posterior mean, from pairs of chains with opposite noise, which mostly cancels.
 
-    def _conditioned(
-        self, key: jax.Array, score: Score, observation: Observation, sign: ArrayLike
-    ) -> jax.Array:
+        They keep their full momentum. On a short schedule that leaves no room for noise, and
+        they find the mode, which for a Gaussian posterior is the same.
+        """
+        keys, signs = jax.random.split(key, pairs).repeat(2), jnp.tile(jnp.array([1, -1]), pairs)
+        chain = functools.partial(self._chain, self._given(score, observation), self.momentum)
+        return jax.vmap(chain)(keys, signs).mean(0) * observation.operator.field_of_view
+
+    def _samples(self, key: jax.Array, problem: _Problem, chains: int) -> jax.Array:
+        # Momentum is memory, and a chain must forget each level well before it reaches the next.
+        momentum = jnp.minimum(self.momentum, self._fall(problem) ** 8)
+        chain = functools.partial(self._chain, problem, momentum)
+        return jax.vmap(chain)(jax.random.split(key, chains), jnp.ones(chains))
+
+    def _fall(self, problem: _Problem) -> ArrayLike:
+        """The factor by which σ² falls in an update."""
+        return (problem.last / self.levels[1]) ** (2 / (self.steps * self.repeats))
+
+    def _given(self, score: Score, observation: Observation) -> _Problem:
         A, y = observation.operator, observation.y
         variance = jnp.maximum(observation.noise.variance(y), observation.noise_variance / 4)
 
@@ -75,37 +95,33 @@ class Langevin:
         resolved = jnp.sqrt(observation.noise_variance) / A.norm
         # Measurements that resolve nothing leave the prior, which needs its own low levels.
         last = jnp.clip(_RESOLUTION * resolved, low, (low * high) ** 0.5 / 2)
-        start = A.adjoint(y) / jnp.square(A.norm)
-        return self._chain(key, score, likelihood, start, last, sign) * A.field_of_view
+        return _Problem(score, likelihood, A.adjoint(y) / jnp.square(A.norm), last)
 
     def _chain(
-        self,
-        key: jax.Array,
-        score: Score,
-        likelihood: Callable[[jax.Array, jax.Array], ArrayLike],
-        start: jax.Array,
-        last: ArrayLike,
-        sign: ArrayLike = 1.0,
+        self, problem: _Problem, momentum: ArrayLike, key: jax.Array, sign: jax.Array
     ) -> jax.Array:
+        score, likelihood, start, last = problem
+        # Noise left over from higher levels takes the place of some fresh noise. Otherwise x is
+        # noisier than the network is told, and the excess freezes in as detail.
+        fresh = self.temperature * jnp.maximum(self._fall(problem) - momentum, 0)
         sigmas = jnp.geomspace(self.levels[1], last, self.steps).repeat(self.repeats)
 
         def draw(index: ArrayLike) -> jax.Array:
-            if not self.temperature:
-                return jnp.zeros_like(start)
             eta = jax.random.normal(jax.random.fold_in(key, index), start.shape, start.dtype)
-            return sign * self.temperature**0.5 * eta
+            return sign * eta
 
         def update(state: tuple, moment: tuple) -> tuple[tuple, None]:
             (x, move, earlier, _), (index, sigma) = state, moment
             alpha, eta, s = self.step_size * sigma**2, draw(index + 2), score(x, sigma)
             # Sharing each draw between two updates makes a Gaussian's variance exact at any
             # step size (Grønbech-Jensen and Farago, arXiv 1212.1244).
-            kick = jnp.sqrt(alpha * (1 - self.momentum) / 2) * (earlier + eta)
-            move = self.momentum * move + alpha * (likelihood(x, sigma) + s) + kick
+            kick = jnp.sqrt(alpha * fresh / 2) * (earlier + eta)
+            move = momentum * move + alpha * (likelihood(x, sigma) + s) + kick
             return (x + move, move, eta, x + sigma**2 * s), None
 
         # The extra turn denoises the end of the chain, with no second copy of the network.
         moments = jnp.arange(len(sigmas) + 1), jnp.append(sigmas, last)
-        state = start + sigmas[0] * draw(0), jnp.zeros_like(start), draw(1), start
+        spread = sigmas[0] * jnp.sqrt(fresh / (1 - momentum))
+        state = start + spread * draw(0), jnp.zeros_like(start), draw(1), start
         # A derivative through the chain, as SURE takes, then stores no step's activations.
         return jax.lax.scan(jax.checkpoint(update, prevent_cse=False), state, moments)[0][-1]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import diversity, methods, networks, score, training, uq
+from ssluq import diversity, methods, networks, training, uq
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import devices, scoring
@@ -17,8 +17,6 @@ from ssluq.study.config import Cell, Config
 from ssluq.study.simulation import Data, Split, simulate
 
 Rules = tuple[methods.Method, ...]
-# The tools run each estimator thousands of times, so the study's chains are short.
-_METHODS = methods.BY_NAME | {"sure_score": methods.SureScore(score.Langevin(steps=29))}
 
 
 def cells_at_once(own_signals: np.ndarray | None) -> int:
@@ -35,9 +33,9 @@ def run_cells(
     active = order < len(cells)
     simulated = [simulate(config, cell, own_signals) for cell in cells]
     padded, datasets = ([items[i] for i in order * active] for items in (cells, simulated))
-    data = jax.tree.map(lambda *leaves: np.stack(leaves), *datasets)
+    data = jax.tree.map(_stack, *datasets)
     operator = datasets[0].test.observations.stacked.operator
-    method = _METHODS[cells[0].method]
+    method = config.method(cells[0].method)
     trainer = _trainer(config, method, operator.shape)
 
     def keys(purpose: str) -> jax.Array:
@@ -52,8 +50,8 @@ def run_cells(
         nets, health = jax.tree.map(lambda leaf: leaf[None], trained)
     # All methods with one kind of network go through one compiled copy of the tools.
     first = datasets[0].test.observations[0].operator
-    alike = [name for name in config.methods if _is_prior(_METHODS[name]) == _is_prior(method)]
-    rules = {name: _rule(_METHODS[name], first) for name in alike}
+    alike = [name for name in config.methods if _is_prior(config.method(name)) == _is_prior(method)]
+    rules = {name: _rule(config.method(name), first) for name in alike}
     distinct = tuple(dict.fromkeys(rules.values()))
     choices = np.full(len(padded), distinct.index(rules[cells[0].method]))
     arguments = active, keys("tools"), choices, nets, data._replace(training=None)
@@ -73,6 +71,12 @@ def run_cells(
         _record(cell, *jax.tree.map(lambda leaf, i=i: leaf[i], results))
         for i, cell in zip(np.argsort(order), cells, strict=False)
     ]
+
+
+def _stack(*leaves: jax.Array) -> jax.Array | np.ndarray:
+    # NumPy compiles nothing, but cannot hold a random key.
+    is_key = jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key)
+    return jnp.stack(leaves) if is_key else np.stack(leaves)
 
 
 def _is_prior(method: methods.Method) -> bool:
@@ -102,11 +106,11 @@ def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> 
         return training.Trainer(method, networks.ScoreNetwork(body), rate, 32 // len(shape))
     # EI passes through the network three times for each example.
     batch_size = 8 if isinstance(method, methods.EI) else 16
+    own = config.own and config.own.network
     if len(shape) == 1:
-        return training.Trainer(
-            method, networks.Unrolled(), config.learning_rate or 2e-2, batch_size
-        )
-    network = networks.Unrolled(networks.UNet((16,)), memory=2, trust=0.02)
+        network = own or networks.Unrolled()
+        return training.Trainer(method, network, config.learning_rate or 2e-2, batch_size)
+    network = own or networks.Unrolled(networks.UNet((16,)), memory=2, trust=0.02)
     return training.Trainer(
         method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True
     )

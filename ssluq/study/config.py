@@ -4,17 +4,23 @@ import dataclasses
 import itertools
 import math
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+from flax import linen as nn
 
-from ssluq import methods
+from ssluq import score
 from ssluq.errors import InputError, check_name
+from ssluq.methods import BY_NAME, Method, SureScore
+from ssluq.operators import Operator
 
 OPERATORS = ("gaussian", "subsampling", "blurring", "identity")
 MAX_SIZE = 4096
 PAPER_SIZE, PAPER_SIGMA = 32, 0.1
+# The tools run each estimator thousands of times, so the study's chains are short.
+_METHODS = BY_NAME | {"sure_score": SureScore(score.Langevin(steps=29))}
 
 
 class Cell(NamedTuple):
@@ -32,6 +38,38 @@ class Cell(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
+class Own:
+    """Your own pieces for a study. List their names in the config to run them.
+
+    A workdir knows them by their names and settings. After changing their code, use a new one.
+
+    Attributes:
+      methods: By name.
+      operators: By name, functions from a key and the signals' shape to an operator.
+      network: A linen module from an observation to a signal, for every method but `sure_score`.
+    """
+
+    methods: Mapping[str, Method] = dataclasses.field(default_factory=dict)
+    operators: Mapping[str, Callable[[jax.Array, tuple[int, ...]], Operator]] = dataclasses.field(
+        default_factory=dict
+    )
+    network: nn.Module | None = None
+
+    def __post_init__(self) -> None:
+        for name in (*self.methods, *self.operators):
+            # Names become parts of file names.
+            if not name.isidentifier() or name in (*_METHODS, *OPERATORS):
+                raise InputError(f"{name!r} must be a new name, of letters, digits and underscores")
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "methods": {name: repr(method) for name, method in self.methods.items()},
+            "operators": sorted(self.operators),
+            "network": repr(self.network),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
 class Config:
     """A study. The defaults are the paper's grid.
 
@@ -43,6 +81,7 @@ class Config:
       key: Which array of that file.
       steps: Training steps for each network.
       learning_rate: The peak rate. By default it suits the kind of signal.
+      own: Methods, operators or a network that the library does not have.
     """
 
     methods: tuple[str, ...] = ("noise2self", "ei", "ssdu", "noisier2noise")
@@ -55,16 +94,18 @@ class Config:
     key: str | None = None
     steps: int = 200
     learning_rate: float | None = None
+    own: Own | None = None
 
     def __post_init__(self) -> None:
         for field in ("methods", "operators", "sigmas", "sizes"):
             values = getattr(self, field)
             if not values or len(set(values)) < len(values):
                 raise InputError(f"{field} needs one or more values, each once; got {list(values)}")
+        own = self.own or Own()
         for method in self.methods:
-            check_name("method", method, methods.BY_NAME)
+            check_name("method", method, [*_METHODS, *own.methods])
         for operator in self.operators:
-            check_name("operator", operator, OPERATORS)
+            check_name("operator", operator, [*OPERATORS, *own.operators])
         if "neighbor2neighbor" in self.methods and "identity" not in self.operators:
             raise InputError("neighbor2neighbor only denoises: add identity to the operators")
         positive = [("sigma", sigma) for sigma in self.sigmas]
@@ -82,6 +123,9 @@ class Config:
     def quick(cls) -> "Config":
         """A small grid that shows every output in well under a minute."""
         return cls(methods=("noise2self", "ei", "ssdu"), sigmas=(0.1, 0.5), sizes=(32,), trials=1)
+
+    def method(self, name: str) -> Method:
+        return {**_METHODS, **(self.own or Own()).methods}[name]
 
     @property
     def grid_size(self) -> int:

@@ -14,37 +14,19 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 from tqdm.auto import tqdm
 
 from ssluq.errors import InputError
 from ssluq.io import records
 from ssluq.study import hosts
 from ssluq.study.cells import cells_at_once, run_cells
-from ssluq.study.config import Cell, Config
+from ssluq.study.config import OPERATORS, Cell, Config
+from ssluq.study.results import Results, cell_path, gather
 from ssluq.study.simulation import read_signals
-from ssluq.study.verdicts import validity
 
-COLUMNS = [*Cell._fields, "tool", "metric", "value"]
 # Each compilation takes some hundreds of megabytes.
 _MOST_THREADS = 4
 _SECONDS_BETWEEN_EXCHANGES = 2
-
-
-@dataclasses.dataclass(frozen=True)
-class Results:
-    """A finished study.
-
-    Attributes:
-      table: The rows of results.csv.
-      validity: The verdict for each method, operator, σ, size and tool.
-      examples: A few test signals of each first trial, with their estimates and 90% margins.
-    """
-
-    config: Config
-    table: pd.DataFrame
-    validity: pd.DataFrame
-    examples: dict[Cell, dict[str, np.ndarray]]
 
 
 def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) -> Results | None:
@@ -78,7 +60,7 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
 
         def find_missing() -> list[int]:
             held.enter_context(records.claim(workdir, settings, f"shard-{index}-{count}"))
-            return [i for i, cell in enumerate(mine) if not _path(workdir, cell).exists()]
+            return [i for i, cell in enumerate(mine) if not cell_path(workdir, cell).exists()]
 
         missing = [mine[i] for i in hosts.together(find_missing if hosts.is_first() else list)[0]]
         with tqdm(
@@ -89,9 +71,9 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
             disable=not hosts.is_first(),
         ) as bar:
             _run_missing(config, workdir, missing, signals, bar)
-        if not hosts.is_first() or not all(_path(workdir, cell).exists() for cell in cells):
+        if not hosts.is_first() or not all(cell_path(workdir, cell).exists() for cell in cells):
             return None
-        results = _gather(config, workdir)
+        results = gather(config, workdir)
         records.write_table(workdir / "results.csv", results.table)
         records.write_table(workdir / "validity.csv", results.validity)
         return results
@@ -100,7 +82,7 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
 def _settings(config: Config, signals: np.ndarray | None) -> dict[str, Any]:
     # The signals are known by their content, so that the file may move but not change.
     digest = None if signals is None else hashlib.sha256(signals.tobytes()).hexdigest()[:16]
-    return dataclasses.asdict(config) | {"signals": digest}
+    return vars(config) | {"signals": digest, "own": config.own and config.own.settings()}
 
 
 def _share(cells: list[Cell], index: int, count: int) -> list[Cell]:
@@ -108,15 +90,11 @@ def _share(cells: list[Cell], index: int, count: int) -> list[Cell]:
     return cells[len(cells) * index // count : len(cells) * (index + 1) // count]
 
 
-def _path(workdir: Path, cell: Cell) -> Path:
-    return workdir / "cells" / f"{cell.name}.json"
-
-
 def _jobs(cells: list[Cell], signals: np.ndarray | None) -> list[list[Cell]]:
     groups = defaultdict(list)
     for cell in cells:
         # Cells run together only if their operators have one shape.
-        has_own_shape = cell.operator == "identity" or (
+        has_own_shape = cell.operator not in OPERATORS[:3] or (
             cell.operator == "blurring" and (signals is not None or cell.size % 2)
         )
         groups[cell.method, cell.size, has_own_shape and cell.operator].append(cell)
@@ -152,7 +130,7 @@ def _run_missing(
     def save(finished: list[dict]) -> None:
         if hosts.is_first():
             for record in finished:
-                records.write_record(_path(workdir, Cell(**record["cell"])), record)
+                records.write_record(cell_path(workdir, Cell(**record["cell"])), record)
 
     def work(job: list[Cell]) -> list[dict]:
         device = seats.get()
@@ -182,15 +160,3 @@ def _run_missing(
                 bar.update(count)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _gather(config: Config, workdir: Path) -> Results:
-    rows, examples = [], {}
-    for cell in config.cells():
-        record = records.read_record(_path(workdir, cell))
-        for tool, scores in record["scores"].items():
-            rows += [(*cell, tool, metric, value) for metric, value in scores.items()]
-        if "examples" in record:
-            examples[cell] = {name: np.array(values) for name, values in record["examples"].items()}
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    return Results(config, table, validity(table), examples)

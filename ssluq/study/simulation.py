@@ -64,9 +64,12 @@ def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None) -> Data
         order = np.asarray(jax.random.permutation(signal_key, len(own_signals)))
         signals = own_signals[order[: TEST + CALIBRATION + TRAINING]]
     operator_key = config.key_for("operator", cell.operator, cell.size, cell.trial)
-    operator = _operator(operator_key, cell.operator, signals.shape[1:])
+    if config.own and cell.operator in config.own.operators:
+        operator = config.own.operators[cell.operator](operator_key, signals.shape[1:])
+    else:
+        operator = _operator(operator_key, cell.operator, signals.shape[1:])
     data = _measure(config.key_for("noise", *cell[1:]), signals, operator, cell.sigma)
-    method, key = methods.BY_NAME[cell.method], config.key_for("more", *cell[1:])
+    method, key = config.method(cell.method), config.key_for("more", *cell[1:])
     if isinstance(method, methods.Paired):
         return _with_seconds(key, data)
     if isinstance(method, methods.ScoreMatching):

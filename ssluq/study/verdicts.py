@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ssluq.methods import BY_NAME, ScoreMatching
-
 SETTING = ["method", "operator", "sigma", "size"]
 TARGETS = {
     "sure": "mean error in the measurements over the set, ‖A(x̂ − x)‖²/m",
@@ -73,11 +71,9 @@ def validity(table: pd.DataFrame) -> pd.DataFrame:
         for tool, target in TARGETS.items():
             row = dict(zip(SETTING, setting, strict=True)) | {"tool": tool, "target": target}
             failed = trials["training.failed"].any()
-            if tool == "samples" and not isinstance(BY_NAME.get(row["method"]), ScoreMatching):
-                continue
-            if failed:
+            if failed and tool != "samples":
                 rows.append(row | {"verdict": "failed"})
-            elif trials[f"{tool}.estimate"].notna().all():
+            elif not failed and trials.reindex(columns=[f"{tool}.estimate"]).notna().all(axis=None):
                 rows.append(row | _judge(tool, trials))
     figures = ["verdict", *Interval._fields, "width", "signal_error"]
     return pd.DataFrame(rows, columns=[*SETTING, "tool", "target", *figures])

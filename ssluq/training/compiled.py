@@ -17,8 +17,7 @@ def train(
     """Trains on random minibatches of `data`, and returns the model and each step's loss.
 
     On 1-D signals all the steps run in one `scan`, so the call can be jitted and vmapped over
-    trials and noise levels. On images they are driven from Python, because on CPU the gradient
-    of a convolution is tens of times slower inside `scan`.
+    trials and noise levels. On images they are driven from Python, so that Ctrl-C stops them.
 
     Args:
       targets: For a supervised method, the clean signal of each observation. For a paired one,

@@ -1,19 +1,21 @@
 """The one optimisation step that trains every loss."""
 
 import dataclasses
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import linen as nn
 from flax import struct
+from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike
 
 from ssluq.methods import Method
 from ssluq.networks import Net
-from ssluq.observation import Batch, Observation
+from ssluq.observation import Batch, Observation, entries
 
 
 class Model(struct.PyTreeNode):
@@ -41,6 +43,7 @@ class Trainer:
       learning_rate: The peak rate. It rises over the first 5% of training, then falls to zero.
       orthogonalise: Use Muon for the convolution kernels in place of Adam. Each step costs a few
         small products more, and image networks need about half as many steps.
+      devices: With several, each takes an equal part of every batch. See `across`.
     """
 
     method: Method
@@ -48,6 +51,15 @@ class Trainer:
     learning_rate: float = 2e-2
     batch_size: int = 16
     orthogonalise: bool = False
+    devices: tuple[Any, ...] = ()
+
+    def across(self, devices: Sequence[Any]) -> "Trainer":
+        """The data-parallel trainer, with its batch rounded up to a multiple of the devices.
+
+        They may be those of several hosts, which must then all train alike on the same data.
+        """
+        size = self.batch_size + -self.batch_size % len(devices)
+        return dataclasses.replace(self, batch_size=size, devices=tuple(devices))
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -72,10 +84,25 @@ class Trainer:
     ) -> tuple[State, jax.Array]:
         """One update on `batch`, at `progress` (from 0 to 1) through training; and its loss."""
 
+        method, indices = self.method.at(progress), jnp.arange(len(batch))
+
+        def losses(net: Net, keys: jax.Array, indices: jax.Array) -> jax.Array:
+            return jax.vmap(
+                lambda key, index: method.loss(net, key, *entries(index, batch, *targets))
+            )(keys, indices)
+
+        if len(self.devices) > 1:
+            whole, part = PartitionSpec(), PartitionSpec("batch")
+            losses = jax.shard_map(
+                losses,
+                mesh=Mesh(np.array(self.devices), ("batch",)),
+                in_specs=(whole, part, part),
+                out_specs=part,
+                check_vma=False,
+            )
+
         def objective(net: Net) -> jax.Array:
-            return batch.map(
-                functools.partial(self.method.at(progress).loss, net), key, *targets, cost=None
-            ).mean()
+            return losses(net, jax.random.split(key, len(batch)), indices).mean()
 
         loss, gradient = jax.value_and_grad(objective)(state.net)
         update, optimiser = self._optimiser.update(gradient, state.optimiser, state.net)

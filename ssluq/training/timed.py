@@ -1,7 +1,9 @@
 """Long training, by steps or against the clock, which keeps the weights of least held-out loss."""
 
+import contextlib
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -98,6 +100,8 @@ def train_for(
     """
     step = _programs(trainer)[1]
     key = jax.random.key(seed)
+    # Two programs that each need every device could wait on each other for ever.
+    turn = threading.Lock() if len(trainer.devices) > 1 else contextlib.nullcontext()
     for task, run in zip(tasks, runs, strict=True):
         jax.block_until_ready(
             step(run.state, run.average, key, 0, 0.0, 1.0, task.draw(np.random.default_rng(0)))
@@ -114,16 +118,11 @@ def train_for(
             if share == 1 and losses:
                 break
             progress = (number + share) / ROUNDS
-            state, average, loss = step(
-                state,
-                average,
-                own_key,
-                taken + len(losses),
-                progress,
-                float(run.caution[0]),
-                task.draw(random),
-            )
-            losses.append(float(loss))
+            moment = own_key, taken + len(losses), progress, float(run.caution[0])
+            examples = task.draw(random)
+            with turn:
+                state, average, loss = step(state, average, *moment, examples)
+                losses.append(float(loss))
         history, score = run.history.copy(), task.validate(average)
         history[number + 1] = taken + len(losses), np.mean(losses), score
         if not np.isfinite(history[number + 1]).all():

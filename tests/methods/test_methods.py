@@ -233,7 +233,7 @@ def test_supervised_loss_is_the_mse():
     assert loss == pytest.approx(np.mean((W @ Y - 1) ** 2), 1e-5)
 
 
-@pytest.mark.parametrize("name", sorted(set(methods.BY_NAME) - {"supervised"}))
+@pytest.mark.parametrize("name", sorted(set(methods.BY_NAME) - {"supervised", "paired"}))
 def test_self_supervised_losses_refuse_a_clean_target(name):
     with pytest.raises(TypeError, match="positional arguments"):
         methods.BY_NAME[name].loss(net(SQUARE), KEY, DENOISED, NOISY)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from ssluq import Observation, operators
-from ssluq.networks import Denoiser, FilterBank, Net, ResNet, UNet, Unrolled
+from ssluq.networks import Cascade, Denoiser, FilterBank, Net, ResNet, UNet, Unrolled
 from ssluq.noise import Gaussian, PoissonGaussian
 
 KEY = jax.random.key(0)
@@ -110,3 +110,17 @@ def test_a_unet_commutes_with_shifts_by_its_stride_away_from_the_border():
     mismatch = lambda by: abs(run(np.roll(x, by, 1)) - np.roll(run(x), by, 1))[:, 16:28].max()
     assert TINY.stride == 4
     assert mismatch(4) < 1e-5 and mismatch(2) > 0.01
+
+
+def test_the_cascade_agrees_with_its_measurements_whatever_its_weights():
+    random = np.random.default_rng(0)
+    operator = operators.block_sensing(np.linalg.qr(random.normal(size=(16, 5)))[0].T, (8, 13))
+    y = random.normal(size=operator.output_shape)
+    observation = Observation(y, operator, Gaussian(0.0))
+
+    def run():
+        net = Net.init(jax.random.key(0), Cascade(4, 2), observation)
+        return jax.tree.map(lambda leaf: leaf + 0.05, net)(observation)
+
+    assert_allclose(operator(jax.jit(run)()), y, atol=1e-3)
+    assert_allclose(operator(operator.interpolate(y)), y, atol=1e-4)

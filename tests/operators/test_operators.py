@@ -23,6 +23,9 @@ MASK, ROWS = RNG.uniform(size=(3, 5)) < 0.6, np.array([1, 0, 1, 1, 0, 1], bool)
 MAPS = RNG.normal(size=(3, 4, 2)) + 1j * RNG.normal(size=(3, 4, 2))
 LINES = np.array([True, False, True, True])
 DAMPING = 0.3
+PHI = np.linalg.qr(RNG.normal(size=(4, 2)))[0].T
+SYMBOLS = RNG.normal(size=(3, 2)) + 1j * RNG.normal(size=(3, 2))
+BLOCKS = operators.block_sensing(PHI, (4, 5), (1, 0))
 
 
 def centred_fft(x):
@@ -55,6 +58,18 @@ CASES = {
     ),
     "tall matrix": (lambda: operators.matrix(TALL), lambda x: TALL @ x),
     "blurring": (lambda: operators.blurring((9,)), lambda x: gaussian_blur(x, 1.0)[::2]),
+    "reflected blur": (
+        lambda: operators.reflected_blur(KERNEL, (3, 5)),
+        lambda x: ndimage.convolve(x, KERNEL, mode="mirror"),
+    ),
+    "shifted blocks": (
+        lambda: BLOCKS,
+        lambda x: np.array([[PHI @ x[1:3, left : left + 2].ravel() for left in (0, 2)]]),
+    ),
+    "pilots": (
+        lambda: operators.pilots(SYMBOLS, 2),
+        lambda x: (x @ [1, 1j] @ SYMBOLS)[..., None].view(float),
+    ),
     "identity": (lambda: operators.identity(7), lambda x: x),
     "inpainting": (lambda: operators.inpainting(MASK, 2), lambda x: x * MASK[..., None]),
     "blur": (

@@ -138,3 +138,27 @@ def test_a_study_of_small_images_denoises_them(tmp_path):
     scores = by_trial(results.table).iloc[0]
     assert scores["reconstruction.mse"] < 0.4 * scores["reconstruction.pinv_mse"]
     assert len(report.study_figures.examples(results).axes[2].images) == 1
+
+
+@pytest.fixture(scope="module")
+def with_priors_and_pairs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("more")
+    flags = ["--methods=sure_score,paired", "--operators=subsampling", "--sigmas=0.2", "--sizes=16"]
+    assert main(["study", f"--workdir={folder}", *flags, "--trials=1"]) == 0
+    return folder, by_trial(pd.read_csv(folder / "results.csv")).set_index("method")
+
+
+@pytest.mark.parametrize("method", ["sure_score", "paired"])
+def test_priors_and_pairs_learn_and_are_calibrated(with_priors_and_pairs, method):
+    scores = with_priors_and_pairs[1].loc[method]
+    assert scores["reconstruction.mse"] < 0.5 * scores["reconstruction.pinv_mse"]
+    assert 0.83 < scores["calibrated.coverage_90"] < 0.96
+
+
+def test_only_a_prior_has_sample_intervals_and_only_pairs_a_diversity(with_priors_and_pairs):
+    folder, scores = with_priors_and_pairs
+    verdicts = pd.read_csv(folder / "validity.csv")
+    assert list(verdicts[verdicts.tool == "samples"].method) == ["sure_score"]
+    assert 0.4 < scores.loc["sure_score", "samples.coverage_90"] < 0.97
+    assert scores.loc["paired", "training.diversity"] > 0.98
+    assert "samples" in (folder / "report.html").read_text()

@@ -9,10 +9,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import circulant
 
-from ssluq import Batch, linalg, operators, uq
+from ssluq import Batch, Observation, linalg, operators, uq
 from ssluq.data import piecewise_smooth
 from ssluq.groups import Flips, Group, Shifts
 from ssluq.noise import Gaussian
+from ssluq.operators.dense import Matrix
+from ssluq.uq import spectrum
 from ssluq.uq.vouching import vouch
 
 KEY = jax.random.key(0)
@@ -182,3 +184,27 @@ def test_without_shifts_only_the_entries_that_the_group_reaches_are_vouched_for(
     assert vouched_share(MATRICES["subsampling"], Group()) == pytest.approx(0.5, abs=0.01)
     reached = len({*KEPT, *(SIZE - 1 - KEPT)}) / SIZE
     assert vouched_share(MATRICES["subsampling"], Flips()) == pytest.approx(reached, abs=0.01)
+
+
+def test_pairs_calibrate_an_estimator_that_cannot_have_entries_hidden():
+    a, random = MATRICES["gaussian"], np.random.default_rng(3)
+    fixed = PRIOR @ a.T @ np.linalg.inv(a @ PRIOR @ a.T + 0.01 * np.eye(16))
+    others = random.normal(size=(COUNT, 8, SIZE)) / 3
+    ys = np.einsum("kij,kj->ki", others, signals()) + 0.1 * random.normal(size=(COUNT, 8))
+    stacked = Matrix(others, np.ones(1), shape=(SIZE,), mask=np.ones(1, bool))
+    seconds = Batch(Observation(ys, stacked, Gaussian(np.full(1, 0.1), uncertainty=np.zeros(1))))
+    firsts = Batch.of(measure(a, 0.1), matrix(a), Gaussian(0.1))
+    estimator = lambda _, each: fixed @ each.y
+    bars = jax.jit(lambda *pair: uq.calibrated(KEY, estimator, pair[0], seconds=pair[1]))(
+        firsts, seconds
+    )
+    assert covered(bars, 0.9).mean() == pytest.approx(0.9, abs=0.025)
+    assert_allclose(bars.mse.mean(), np.mean((bars.estimate - signals()) ** 2), rtol=0.2)
+
+
+def test_copies_are_given_the_power_of_the_real_signals_mean():
+    a = MATRICES["gaussian"]
+    faded = signals() - 0.7 * signals().mean(1, keepdims=True)
+    batch = Batch.of(measure(a, 0.1), matrix(a), Gaussian(0.1))
+    matched = jax.jit(spectrum.match)(KEY, batch, faded, Shifts())
+    assert matched.mean(1).std() == pytest.approx(signals().mean(1).std(), rel=0.1)
