@@ -2,7 +2,7 @@
 
     python -m experiments.face_deblurring --data_dir=DIR --workdir=runs/faces
 
-Each of the four networks trains for at most 25 minutes. docs/paired.md has the expected figures.
+Each network trains for at most 25 minutes. docs/paired.md has the expected figures.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from ssluq.noise import Gaussian
 from ssluq.report.page import embed, panels, picture
 from ssluq.training import Model, Trainer, timed
 
-STEPS, MINUTES, TEST_PEOPLE, HELD_PEOPLE = 3000, 25, 5, 2
+STEPS, MINUTES, TEST_PEOPLE, HELD_PEOPLE = 7000, 25, 5, 2
 # Networks work on (x − MEAN) · GAIN.
 MEAN, GAIN = 0.45, 4.0
 NOISE, SHAKE = Gaussian(GAIN * 2 / 255), operators.CameraShake()
@@ -45,6 +45,16 @@ def _without_kernels(batch: Batch) -> Batch:
     return jax.device_get(
         Batch.of(batch.stacked.y, operators.identity(batch.stacked.y.shape[1:]), NOISE)
     )
+
+
+@quick_jit
+def _with_fitted_kernels(unknown: Batch) -> Batch:
+    """The pairs, with the kernels that their two images imply."""
+    ys = unknown.stacked.y
+    pairs = ys.reshape(2, -1, *ys.shape[1:]).swapaxes(0, 1)
+    kernels = jax.lax.map(lambda pair: operators.kernels_of_pair(pair, NOISE.sigma), pairs)
+    observe = jax.vmap(lambda y, kernel: Observation(y, SHAKE.operator(kernel, y.shape), NOISE))
+    return Batch(observe(ys, jnp.concatenate(kernels.swapaxes(0, 1))))
 
 
 def _mirrored(examples: object, flags: np.ndarray) -> object:
@@ -142,13 +152,21 @@ def faces(setting: common.Setting) -> common.Scores:
 
     settings = {"self_weight": 1.0, "absolute": True, "both": False, "family": SHAKE}
     paired, blind = methods.Paired(**settings), methods.BlindPaired(**settings)  # type: ignore[arg-type]
+    unknown = _without_kernels(both)
+    fitted = jax.device_get(_with_fitted_kernels(unknown))
     models = {
         "supervised": _train(setting, "supervised", FreshlyBlurred(), both, clean),
         "paired": _train(setting, "paired", paired, both),
         "paired_no_proxy": _train(
             setting, "paired_no_proxy", dataclasses.replace(paired, family=None), both
         ),
-        "paired_blind": _train(setting, "paired_blind", blind, _without_kernels(both)),
+        "paired_blind": _train(
+            setting, "paired_blind", dataclasses.replace(blind, fitted=True, anchor=0.0), fitted
+        ),
+        # As in the paper, but the self loss would oversharpen through the network's smooth kernels.
+        "paired_blind_network": _train(
+            setting, "paired_blind_network", dataclasses.replace(blind, self_weight=0.0), unknown
+        ),
     }
 
     truths = np.tile(test[: setting.size(4, None, None)], (8, 1, 1))
@@ -162,9 +180,6 @@ def faces(setting: common.Setting) -> common.Scores:
     scores["paired"]["diversity"] = share
     held = np.arange(10 * HELD_PEOPLE)
     firsts, seconds = np.append(held, held + len(clean)), np.append(held + len(clean), held)
-    # The blind arm calibrates through the kernels that it estimates.
-    guessed = _deblur(models["paired_blind"].net, both.stacked.y)[1]
-    identified = Batch(both.stacked.replace(operator=both.stacked.operator.replace(kernel=guessed)))
     for suffix, batch in tests.items():
         outputs = {name: _deblur(model.net, batch.stacked.y) for name, model in models.items()}
         images = {"blurred": batch.stacked.y} | {name: x for name, (x, _) in outputs.items()}
@@ -175,7 +190,7 @@ def faces(setting: common.Setting) -> common.Scores:
                 f"psnr{suffix}_std": psnr.std(),
                 f"ssim{suffix}": ssim.mean(),
             }
-        for name, known in (("paired", both), ("paired_blind", identified)):
+        for name, known in (("paired", both), ("paired_blind", fitted)):
             margins, vouched = _margins(
                 models[name].net, known.take(firsts), known.take(seconds), images[name]
             )
@@ -187,9 +202,16 @@ def faces(setting: common.Setting) -> common.Scores:
             }
         kernels = {
             "true kernel": batch.stacked.operator.kernel,
-            "blind estimate": outputs["paired_blind"][1],
+            "estimated kernel": outputs["paired_blind"][1],
         }
         _draw(setting.workdir / f"faces{suffix}.png", {"truth": truths} | images, kernels)
+    pair = {"first copy": both.stacked.y[: len(clean)], "second copy": both.stacked.y[len(clean) :]}
+    kernels = {
+        f"{name} kernel {copy + 1}": batch.stacked.operator.kernel[copy * len(clean) :]
+        for copy in (0, 1)
+        for name, batch in (("true", both), ("fitted", fitted))
+    }
+    _draw(setting.workdir / "training_pairs.png", pair, kernels)
     return scores
 
 
@@ -207,8 +229,8 @@ def _measured_kernels(setting: common.Setting) -> np.ndarray:
 
 
 def _draw(path: Path, images: dict, kernels: dict) -> None:
-    figure, grid = panels(4, len(images) + len(kernels), (1.45, 1.8))
-    count = len(images["truth"])
+    figure, grid = panels(4, len(images) + len(kernels), (1.6, 1.95))
+    count = len(next(iter(images.values())))
     for number, row in enumerate(grid):
         index = number * (count // 4 + count // 32) % count
         for each, (name, stack) in zip(row, (images | kernels).items(), strict=True):
@@ -219,8 +241,8 @@ def _draw(path: Path, images: dict, kernels: dict) -> None:
 
 def _caveat(*_: object) -> None:
     print(
-        "\npaired_blind is calibrated through its own estimates of the kernels. It cannot vouch\n"
-        "for a blur or shift that all of them miss, since that leaves no residual in a pair."
+        "\npaired_blind is calibrated through kernels fitted to its own pairs. It cannot vouch\n"
+        "for a blur or shift that both copies share, since that leaves no residual in a pair."
     )
 
 

@@ -165,7 +165,7 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
         priors.with_noise((setting.seed, snr), clean, sigma),
     )
 
-    sampler = score.Langevin(score.levels(ys), setting.size(3, LEVELS, 149))
+    sampler = score.Langevin(score.levels(ys), setting.size(3, LEVELS, 149), momentum=0.8)
     matching, here = methods.ScoreMatching(sampler), setting.workdir
     arms = {"naive": _prior(setting, here / "naive", matching, ys, sigma)}
     for name in ("noise2score", "bm3d", "noise2self"):
@@ -198,7 +198,7 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
     )
 
     # The predecessor's schedule costs 46 times as much, so both run on a few channels.
-    few = Test(test.channels[: tested // 10 or 1], pilots, test.noise[: tested // 10 or 1])
+    few = Test(test.channels[: tested // 5 or 1], pilots, test.noise[: tested // 5 or 1])
     long = dataclasses.replace(
         sampler, steps=setting.size(5, 2311, 2311), repeats=3, momentum=0.0, temperature=0.01
     )

@@ -22,7 +22,7 @@ from ssluq.report.page import embed, panels, picture
 from ssluq.score.prior import noisy
 from ssluq.training import Model, Trainer
 
-STEPS, CROP, SKEW = 2000, 40, 0.5
+STEPS, CROP, SKEW = 1500, 40, 0.5
 VALIDATION_SUBJECTS, COILS, ACCELERATION, CENTRAL_LINES, SCAN_SNR = 4, 8, 5, 8, 20
 LEVELS, CHAINS = 39, 6
 
@@ -92,9 +92,8 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
     # The centre of k-space is measured, so chains need only the levels of local detail.
     patches = training[:, :, 8:-2].reshape(len(clean), 30, 4, 20, 4, 2).swapaxes(2, 3)
     sampler = score.Langevin(score.levels(patches.reshape(-1, 32)), setting.size(3, LEVELS, 299))
-    network = networks.ScoreNetwork(
-        networks.UNet(*setting.size(((8,),), ((24, 32),), ((96, 128, 192), 3)))
-    )
+    body = networks.UNet(*setting.size(((8,),), ((24, 32),), ((96, 128, 192), 3)))
+    network = networks.ImageScoreNetwork(body, smooth_phase=True)
 
     def train(folder: Path, method: methods.Method, signals: np.ndarray, sigma: float) -> Model:
         trainer = Trainer(method, network, 5e-3, setting.size(2, 6, 32), orthogonalise=True)

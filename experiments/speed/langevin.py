@@ -57,7 +57,7 @@ def _posterior(
     x = start + high * (fresh / (1 - momentum)) ** 0.5 * torch.randn(start.shape)
     move, earlier = torch.zeros(start.shape), torch.randn(start.shape)
     for sigma in np.geomspace(high, last, sampler.steps).tolist():
-        alpha, eta = sampler.step_size * sigma**2, torch.randn(start.shape)
+        alpha, eta = sampler.step_size * (1 + momentum) * sigma**2, torch.randn(start.shape)
         likelihood = physics.A_adjoint(y - physics.A(x)) / max(SIGMA, norm * sigma) ** 2
         move.mul_(momentum).add_(likelihood + prior(x, sigma), alpha=alpha)
         move.add_(earlier + eta, alpha=(alpha * fresh / 2) ** 0.5)

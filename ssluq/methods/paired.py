@@ -97,10 +97,13 @@ class BlindPaired(Paired):
       parameter_weight: Of the proxy loss on the parameters.
       anchor: The weight of ρ(x̂ − y). Estimated kernels are smooth, so no other loss sees the
         finest detail, and the proxy loss would keep any pattern that arose there.
+      fitted: Beyond the paper. The observations carry operators that were fitted to the pairs,
+        as by `operators.kernels_of_pair`, and swap and self use those. It needs no anchor.
     """
 
     parameter_weight: float = 0.1
     anchor: float = 0.05
+    fitted: bool = False
 
     def __post_init__(self) -> None:
         if self.family is None:
@@ -110,6 +113,8 @@ class BlindPaired(Paired):
         """The estimate, and the observation with its estimated operator."""
         assert self.family is not None
         x, theta = net.estimate(observation.y)
+        if self.fitted:
+            return x, observation
         operator = self.family.operator(jax.lax.stop_gradient(theta), x.shape)
         return x, observation.replace(operator=operator)
 

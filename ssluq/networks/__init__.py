@@ -2,7 +2,7 @@
 
 from ssluq.networks.blind import BlindDeblurrer
 from ssluq.networks.cascade import Cascade
-from ssluq.networks.conditional import ScoreNetwork
+from ssluq.networks.conditional import ImageScoreNetwork, ScoreNetwork
 from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
@@ -12,6 +12,7 @@ __all__ = [
     "Cascade",
     "Denoiser",
     "FilterBank",
+    "ImageScoreNetwork",
     "Net",
     "ResNet",
     "ScoreNetwork",

@@ -7,6 +7,7 @@ from ssluq.operators.dense import blurring, gaussian, matrix, subsampling, to_de
 from ssluq.operators.families import CameraShake, Family
 from ssluq.operators.fourier import mri, to_complex, to_real
 from ssluq.operators.function import linear
+from ssluq.operators.identification import kernels_of_pair
 from ssluq.operators.mimo import pilots
 from ssluq.operators.pixels import identity, inpainting
 
@@ -22,6 +23,7 @@ __all__ = [
     "gaussian_kernel",
     "identity",
     "inpainting",
+    "kernels_of_pair",
     "linear",
     "matrix",
     "mri",

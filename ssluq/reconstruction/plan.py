@@ -11,7 +11,16 @@ from flax import linen as nn
 from ssluq import diversity, methods, score
 from ssluq.errors import InputError, check_name
 from ssluq.groups import SHIFTS_AND_FLIPS, Flips, Group, Rotations, Shifts, Tilts
-from ssluq.networks import Denoiser, FilterBank, ResNet, ScoreNetwork, Shrinkage, UNet, Unrolled
+from ssluq.networks import (
+    Denoiser,
+    FilterBank,
+    ImageScoreNetwork,
+    ResNet,
+    ScoreNetwork,
+    Shrinkage,
+    UNet,
+    Unrolled,
+)
 from ssluq.observation import Batch
 from ssluq.reconstruction import pairing
 from ssluq.reconstruction.holdout import WITHHELD_SHARE, Sampler
@@ -93,7 +102,9 @@ def _prior(scans: Sequence[Scan], usual: nn.Module) -> tuple[methods.Method, nn.
     pieces = Sampler(regions, _PATCH)
     sample = Batch.stack([pieces.draw(random).observation for _ in range(256)])
     levels = score.levels(sample.map(lambda _, each: each.operator.pinv(each.y), key))
-    return methods.SureScore(score.Langevin(levels, _LEVELS), skew=0.5), ScoreNetwork(usual.body)
+    is_image = len(scans[0].image_shape) > 1
+    network = (ImageScoreNetwork if is_image else ScoreNetwork)(usual.body)
+    return methods.SureScore(score.Langevin(levels, _LEVELS), skew=0.5), network
 
 
 def _has_full_rank(scan: Scan) -> bool:

@@ -37,17 +37,18 @@ class Langevin:
       levels: Where the score is known, from `score.levels`.
       steps: The number of levels.
       repeats: The updates at each level.
-      step_size: ε.
+      step_size: ε, as a share of the largest step that is stable: 1 + momentum.
       momentum: The share of each move that carries into the next. It speeds up the slow
         directions by 1 / (1 − momentum). Chains that give samples take less on a short schedule.
+        A nearly linear score bears 0.8, but an image network can then start to oscillate.
       temperature: β. Only at 1 are the chains samples; near 0 they find a mode.
     """
 
     levels: Levels = (2.0**-7, 4.0)
     steps: int = 149
     repeats: int = 1
-    step_size: float = 1.0
-    momentum: float = 0.8
+    step_size: float = 0.55
+    momentum: float = 0.6
     temperature: float = 1.0
 
     def prior(self, key: jax.Array, score: Score, shape: Sequence[int], chains: int) -> jax.Array:
@@ -104,6 +105,7 @@ class Langevin:
         # Noise left over from higher levels takes the place of some fresh noise. Otherwise x is
         # noisier than the network is told, and the excess freezes in as detail.
         fresh = self.temperature * jnp.maximum(self._fall(problem) - momentum, 0)
+        epsilon = self.step_size * (1 + momentum)
         sigmas = jnp.geomspace(self.levels[1], last, self.steps).repeat(self.repeats)
 
         def draw(index: ArrayLike) -> jax.Array:
@@ -112,7 +114,7 @@ class Langevin:
 
         def update(state: tuple, moment: tuple) -> tuple[tuple, None]:
             (x, move, earlier, _), (index, sigma) = state, moment
-            alpha, eta, s = self.step_size * sigma**2, draw(index + 2), score(x, sigma)
+            alpha, eta, s = epsilon * sigma**2, draw(index + 2), score(x, sigma)
             # Sharing each draw between two updates makes a Gaussian's variance exact at any
             # step size (Grønbech-Jensen and Farago, arXiv 1212.1244).
             kick = jnp.sqrt(alpha * fresh / 2) * (earlier + eta)

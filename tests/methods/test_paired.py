@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
 from ssluq import Observation, methods, networks, operators
 from ssluq.noise import Gaussian
@@ -134,3 +135,13 @@ def test_the_blind_deblurrer_starts_as_the_identity_with_a_centred_kernel():
     )()
     assert_allclose(image, observation.y, rtol=1e-6)
     assert kernel.sum() == pytest.approx(1, 1e-5) and kernel.argmax() == 24
+
+
+def test_two_blurred_copies_give_away_their_kernels():
+    image = np.kron(RNG.random((20, 20)), np.ones((3, 3)))
+    kernels = jax.vmap(operators.CameraShake(11).draw)(jax.random.split(KEY))
+    blur = lambda kernels: np.stack([ndimage.convolve(image, k, mode="mirror") for k in kernels])
+    ys = blur(kernels) + 0.008 * RNG.normal(size=(2, 60, 60))
+    found = jax.jit(operators.kernels_of_pair, static_argnums=2)(ys, 0.008, 11)
+    assert_allclose(found.sum((1, 2)), 1, atol=1e-3)
+    assert np.std(blur(found) - blur(kernels)) < 0.15 * np.std(image - blur(kernels))

@@ -16,7 +16,7 @@ A, SIGMA = RNG.normal(size=(3, 5)) / 2, 0.3
 Y = A @ RNG.multivariate_normal(CENTRE, COVARIANCE) + SIGMA * RNG.normal(size=3)
 GAIN = COVARIANCE @ A.T @ np.linalg.inv(A @ COVARIANCE @ A.T + SIGMA**2 * np.eye(3))
 MEAN, POSTERIOR = CENTRE + GAIN @ (Y - A @ CENTRE), COVARIANCE - GAIN @ A @ COVARIANCE
-LONG = score.Langevin((0.02, 4.0), steps=600)
+LONG = score.Langevin((0.02, 4.0), steps=600, momentum=0.8)
 
 
 def exact(x, sigma):
@@ -47,7 +47,9 @@ def test_posterior_samples_have_the_closed_form_mean_and_covariance(momentum):
 
 
 def test_one_pair_of_chains_gives_the_mean_in_300_passes():
-    estimate = jax.jit(lambda: score.Langevin(LONG.levels).mean(KEY, exact, observed()))()
+    estimate = jax.jit(
+        lambda: score.Langevin(LONG.levels, momentum=0.8).mean(KEY, exact, observed())
+    )()
     assert_allclose(estimate, MEAN, atol=0.1 * np.sqrt(POSTERIOR.diagonal().min()))
 
 
