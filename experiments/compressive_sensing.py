@@ -24,7 +24,9 @@ from ssluq.operators.blocks import Blocks
 from ssluq.report.page import embed, panels, picture
 from ssluq.training import Model, Trainer, timed
 
-SIDE, WINDOW, STEPS, MINUTES = 33, 4, 3000, 25
+SIDE, WINDOW, MINUTES = 33, 4, 25
+# By the number of measurements a block: with fewer, there is less to learn.
+STEPS = {10: 1000, 43: 2000, 109: 3000}
 NOISELESS, TURNS = Gaussian(0.0), Flips() * Rotations()
 # Networks work on (x − MEAN) · GAIN.
 MEAN, GAIN = 0.45, 4.0
@@ -45,7 +47,8 @@ class Pairs:
         self.shifts = random.integers(1, SIDE, (len(images), 2), np.int32)
         plain = operator.resized(images.shape[1:])
         shifted = jax.vmap(lambda x, shift: operator.resized(x.shape, shift)(x))
-        self.ys = np.asarray(jax.vmap(plain)(images)), np.asarray(shifted(images, self.shifts))
+        stack = jax.numpy.asarray(images)
+        self.ys = jax.device_get((jax.vmap(plain)(stack), shifted(stack, self.shifts)))
         self.window = operator.resized((WINDOW * SIDE,) * 2)
 
     def draw(
@@ -60,7 +63,7 @@ class Pairs:
         place = tuple(slice(at, at + WINDOW * SIDE) for at in SIDE * corner + own * shift)
         return Observation(y, self.window, NOISELESS), Observation(inside, other, NOISELESS), place
 
-    def batches(self, random: np.random.Generator, indices: np.ndarray) -> tuple[Batch, Batch]:
+    def batches(self, random: np.random.Generator, indices: list[int]) -> tuple[Batch, Batch]:
         firsts, seconds, _ = zip(*(self.draw(random, index) for index in indices), strict=True)
         return Batch.stack(firsts), Batch.stack(seconds)
 
@@ -80,7 +83,7 @@ def _train(
     """The first `held` images validate. Only the supervised baseline is given `clean`."""
 
     def draw(random: np.random.Generator, low: int = held, high: int = len(pairs.shifts)) -> tuple:
-        indices = random.integers(low, high, trainer.batch_size)
+        indices = random.integers(low, high, trainer.batch_size).tolist()
         if clean is None:
             return pairs.batches(random, indices)
         firsts, _, places = zip(*(pairs.draw(random, index) for index in indices), strict=True)
@@ -99,7 +102,11 @@ def _train(
         method, [draw(fixed, 0, held) for _ in range(max(held // batch_size, 1))]
     )
     return setting.train(
-        setting.workdir / name, trainer, timed.Task(draw, validate), STEPS, MINUTES
+        setting.workdir / name,
+        trainer,
+        timed.Task(draw, validate),
+        STEPS[len(pairs.window.phi)],
+        MINUTES,
     )
 
 
@@ -134,7 +141,7 @@ def run(percent: int, setting: common.Setting) -> common.Scores:
         "supervised": _train(setting, "supervised", pairs, clean, held),
     }
 
-    firsts, seconds = pairs.batches(random, np.arange(2 * held) % held)
+    firsts, seconds = pairs.batches(random, 2 * list(range(held)))
     calibration = quick_jit(functools.partial(uq.calibrate, seconds=seconds))(
         key, models["paired"], firsts
     )
@@ -161,8 +168,7 @@ def run(percent: int, setting: common.Setting) -> common.Scores:
             scores[name] |= {f"{folder}_psnr": np.mean(psnrs), f"{folder}_psnr_std": np.std(psnrs)}
             shown[f"{name}, {psnrs[0]:.2f} dB"] = estimates[0]
             if margins:
-                stacks = ([x[..., None] for x in each] for each in (estimates, margins, truths))
-                covered = scoring.interval_scores(*stacks)
+                covered = scoring.grey_interval_scores(estimates, margins, truths)
                 scores["calibrated"] |= {f"{folder}_{metric}": v for metric, v in covered.items()}
                 margin = margins[0]
         _draw(setting.workdir / f"{folder}.png", {"truth": truths[0]} | shown, margin)
@@ -181,7 +187,7 @@ class _OnOneBlock(operators.Operator):
 def _diversity(operator: Blocks, shifts: np.ndarray) -> float:
     """The share of a plain block's directions that the training set's shifted grids measure."""
     grids = [operator.resized((3 * SIDE,) * 2, shift) for shift in shifts]
-    blank = np.zeros(grids[0].output_shape, np.float32)
+    blank = jax.numpy.zeros(grids[0].output_shape)
     family = [
         Observation(blank, _OnOneBlock(grid, shape=(SIDE, SIDE)), NOISELESS) for grid in grids
     ]

@@ -18,6 +18,7 @@ from ssluq.compiling import quick_jit
 from ssluq.errors import InputError
 from ssluq.io import arrays
 from ssluq.noise import Gaussian
+from ssluq.operators.convolution import ReflectedBlur
 from ssluq.report.page import embed, panels, picture
 from ssluq.training import Model, Trainer, timed
 
@@ -39,6 +40,11 @@ def _shaken(key: jax.Array, faces: np.ndarray) -> Batch:
     kernel_key, noise_key = jax.random.split(key)
     kernels = jax.vmap(SHAKE.draw)(jax.random.split(kernel_key, len(faces)))
     return jax.device_get(_blur(noise_key, faces, kernels))
+
+
+def _kernels(batch: Batch) -> np.ndarray:
+    assert isinstance(batch.stacked.operator, ReflectedBlur)
+    return np.asarray(batch.stacked.operator.kernel)
 
 
 def _without_kernels(batch: Batch) -> Batch:
@@ -194,20 +200,19 @@ def faces(setting: common.Setting) -> common.Scores:
             margins, vouched = _margins(
                 models[name].net, known.take(firsts), known.take(seconds), images[name]
             )
-            covered = scoring.interval_scores(
-                *(list(np.asarray(x)[..., None] / GAIN) for x in (images[name], margins, truths))
-            )
+            scaled = jax.device_get([x / GAIN for x in (images[name], margins, truths)])
+            covered = scoring.grey_interval_scores(*scaled)
             scores[name] |= {f"{metric}{suffix}": value for metric, value in covered.items()} | {
                 "vouched": vouched
             }
         kernels = {
-            "true kernel": batch.stacked.operator.kernel,
+            "true kernel": _kernels(batch),
             "estimated kernel": outputs["paired_blind"][1],
         }
         _draw(setting.workdir / f"faces{suffix}.png", {"truth": truths} | images, kernels)
     pair = {"first copy": both.stacked.y[: len(clean)], "second copy": both.stacked.y[len(clean) :]}
     kernels = {
-        f"{name} kernel {copy + 1}": batch.stacked.operator.kernel[copy * len(clean) :]
+        f"{name} kernel {copy + 1}": _kernels(batch)[copy * len(clean) :]
         for copy in (0, 1)
         for name, batch in (("true", both), ("fitted", fitted))
     }

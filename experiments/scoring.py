@@ -1,6 +1,6 @@
 """Scores reconstructions against references. Nothing here feeds back into training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +69,14 @@ def interval_scores(
         "coverage_90_flat": covered[~on_edge].mean(),
         "width_90": width.mean(),
     }
+
+
+def grey_interval_scores(
+    estimates: Iterable, margins: Iterable, truths: Iterable
+) -> dict[str, float]:
+    """`interval_scores` for images without a channel axis."""
+    a, b, c = ([np.atleast_3d(x) for x in each] for each in (estimates, margins, truths))
+    return interval_scores(a, b, c)
 
 
 def coverage(

@@ -73,7 +73,7 @@ def _denoised(setting: common.Setting, name: str, ys: np.ndarray, sigma: float) 
         parts = [
             [bm3d.bm3d(stack[..., part], sigma) for part in (0, 1)] for stack in tqdm(stacks, name)
         ]
-        return np.moveaxis(parts, 1, -1).reshape(some.shape)
+        return np.moveaxis(np.array(parts), 1, -1).reshape(some.shape)
     method = {"noise2score": methods.Noise2Score(), "noise2self": methods.Noise2Self(parts=4)}[name]
     network = networks.Denoiser(networks.UNet(setting.size((8,), (16, 24), (64, 96, 128))))
     trainer = Trainer(method, network, 5e-3, setting.size(2, 8, 64), orthogonalise=True)

@@ -139,7 +139,9 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
         scores[name] = (
             _errors("denoising", denoised, truths)
             | _errors("reconstruction", means, truths)
-            | scoring.interval_scores(*jax.device_get((centres, margins)), list(truths[sampled]))
+            | scoring.interval_scores(
+                jax.device_get(centres), jax.device_get(margins), list(truths[sampled])
+            )
             | {"posterior_spread": float(np.sqrt(np.mean([s.spread**2 for s in samples])))}
         )
         shown[name], spreads[name] = means[middle], samples[0].spread
@@ -150,7 +152,10 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
 def _draw(path: Path, truth: np.ndarray, scan: Observation, images: dict, spreads: dict) -> None:
     """The paper's figure: the images, the mask and the differences. Then the posterior spread."""
     figure, (top, middle, bottom) = panels(3, len(images) + 1, (2.1, 2.7))
-    size = functools.partial(np.linalg.norm, axis=-1)
+
+    def size(image: np.ndarray) -> np.ndarray:
+        return np.hypot(image[..., 0], image[..., 1])
+
     peak = np.quantile(size(truth), 0.995)
     picture(top[0], size(truth), "truth", vmin=0, vmax=peak)
     picture(middle[0], np.asarray(scan.operator.mask)[..., 0, 0], f"mask, {ACCELERATION}×")

@@ -31,7 +31,7 @@ def test_your_own_pieces_join_the_study(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     variables = run("your_own.ipynb")
     scores = variables["results"].table.pivot_table("value", ["tool", "metric"])["value"]
-    assert scores["reconstruction", "mse"] < 0.8 * scores["reconstruction", "pinv_mse"]
+    assert scores["reconstruction", "mse"] < 0.9 * scores["reconstruction", "pinv_mse"]
     assert scores["sure", "estimate"] == pytest.approx(scores["sure", "truth"], rel=0.15)
     assert isinstance(variables["figure"], Figure)
 

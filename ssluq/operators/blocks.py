@@ -99,7 +99,8 @@ def block_sensing(phi: ArrayLike, shape: Sequence[int], shift: ArrayLike | None 
         raise InputError("the rows of a block matrix must be orthonormal")
     points = np.indices((side, side)).reshape(2, -1).T @ [1, 1j]
     distances = np.abs(points[:, None] - points)
-    cross = phi @ (_MEAN_VARIANCE + sum(np.exp(-((distances / s) ** 2) / 2) for s in _SCALES))
+    octaves = np.sum([np.exp(-((distances / scale) ** 2) / 2) for scale in _SCALES], axis=0)
+    cross = phi @ (_MEAN_VARIANCE + octaves)
     cross += 0.1 * phi
     lift = np.linalg.solve(cross @ phi.T, cross)
     operator = Blocks(jnp.asarray(phi), jnp.asarray(lift), np.zeros(2), (0, 0), shape=())

@@ -29,12 +29,11 @@ def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[Imag
     own = {name: getattr(config, f"second_{name}") for name in SECOND_OPERATOR}
     other = dataclasses.replace(config, **{name: path for name, path in own.items() if path})
     # Kernels of one size give both sets the same border.
-    kernels = [np.shape(_kernel(each)) for each in (config, other)]
-    files, scans = _read(config, paths, fallback_sigma, np.max(kernels, 0))
+    shapes = [each.shape for each in (_kernel(config), _kernel(other)) if each is not None]
+    shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+    files, scans = _read(config, paths, fallback_sigma, shape)
     maps = [_maps(config, file) for file in files] if config.operator == "mri" else None
-    return files, pairing.paired(
-        scans, _read(other, seconds, fallback_sigma, np.max(kernels, 0), maps)[1]
-    )
+    return files, pairing.paired(scans, _read(other, seconds, fallback_sigma, shape, maps)[1])
 
 
 def _list(config: Config, source: Path) -> list[Path]:
@@ -58,7 +57,7 @@ def _read(
                 str(file.path),
                 file.images,
                 mask=_kspace_mask(config, file),
-                maps=maps[index] if maps else config.maps and _maps(config, file),
+                maps=maps[index] if maps else _maps(config, file),
                 sigma=config.sigma,
             )
             for index, file in enumerate(files)
@@ -104,7 +103,8 @@ def _kspace_mask(config: Config, file: ImageFile) -> np.ndarray | None:
 
 def _maps(config: Config, file: ImageFile) -> np.ndarray:
     if config.maps is None:
-        return mri.coil_maps(file.images, _kspace_mask(config, file))
+        with blaming(file.path):
+            return mri.coil_maps(file.images, _kspace_mask(config, file))
     return arrays.read_images(config.maps, None, config.axes, "kspace").images
 
 

@@ -95,14 +95,13 @@ def _task(
 def _varied(random: np.random.Generator, *observations: Observation) -> tuple[Observation, ...]:
     """One random view of observations of one image, that is as valid and as cheap or cheaper."""
     operator = observations[0].operator
-    if all(isinstance(each.operator, Lines) for each in observations):
-        if len({each.operator.transposed for each in observations}) > 1:
-            return observations
+    lines = [each.operator for each in observations if isinstance(each.operator, Lines)]
+    if len(lines) == len(observations) and lines[0].transposed == lines[-1].transposed:
         top = random.integers(max(len(observations[0].y) - _STRIP, 0) + 1)
         rows = slice(top, top + _STRIP)
         return tuple(
-            Observation(each.y[rows], each.operator.strip(rows), each.noise)
-            for each in observations
+            Observation(each.y[rows], own.strip(rows), each.noise)
+            for each, own in zip(observations, lines, strict=True)
         )
     is_window = isinstance(operator, Pixels) and operator.shape[1:2] == operator.shape[:1]
     return _turned(observations, random) if is_window else observations
@@ -112,7 +111,7 @@ def _turned(
     observations: tuple[Observation, ...], random: np.random.Generator
 ) -> tuple[Observation, ...]:
     """Square windows mirrored and transposed at random, with their masks and their noise."""
-    down, across, transposed = random.integers(2, size=3)
+    down, across, transposed = random.integers(2, size=3).tolist()
     if any(each.noise.radius for each in observations):
         # Only a half turn leaves the pattern of correlation as the network will meet it.
         down, transposed = across, 0

@@ -32,10 +32,7 @@ def mri_scan(
         coils is estimated, and whitened.
     """
     with blaming(name):
-        kspace = np.asarray(kspace)
-        slices = checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
-        if not np.iscomplexobj(slices):
-            raise InputError("is real, but k-space is complex")
+        slices = _slices(kspace)
         masks = _kspace_masks(slices, mask)
         if maps is None:
             maps = coil_maps(slices, masks)
@@ -75,8 +72,17 @@ def mri_scan(
     )
 
 
-def coil_maps(slices: np.ndarray, mask: ArrayLike | None) -> np.ndarray:
+def _slices(kspace: ArrayLike) -> np.ndarray:
+    kspace = np.asarray(kspace)
+    slices = checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
+    if not np.iscomplexobj(slices):
+        raise InputError("is real, but k-space is complex")
+    return slices
+
+
+def coil_maps(kspace: ArrayLike, mask: ArrayLike | None) -> np.ndarray:
     """ESPIRiT's maps for each slice. A pair of scans must share them, as they set the phase."""
+    slices = _slices(kspace)
     masks = _kspace_masks(slices, mask)
     return np.stack([coils.espirit(*each) for each in zip(slices, masks, strict=True)])
 

@@ -26,15 +26,13 @@ def validity_text(results: Results) -> str:
     """The validity matrix at the noise level nearest the paper's, for a terminal."""
     sigma = results.config.headline_sigma
     rows = {
-        pair: [
-            cell.verdict if cell.verdict == "failed" else f"{cell.verdict} {cell.value:.2f}"
+        pair: {
+            cell.tool: cell.verdict + ("" if cell.verdict == "failed" else f" {cell.value:.2f}")
             for cell in cells
-        ]
+        }
         for pair, cells in figures.matrix_rows(results, sigma).items()
     }
-    table = pd.DataFrame(
-        rows.values(), pd.MultiIndex.from_tuples(rows), tools(results.validity)
-    ).fillna("")
+    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows)).fillna("")
     heading = (
         f"Validity at sigma = {sigma}: estimate / truth for sure, else coverage at a nominal 90%"
     )

@@ -81,9 +81,9 @@ class Langevin:
         chain = functools.partial(self._chain, problem, momentum)
         return jax.vmap(chain)(jax.random.split(key, chains), jnp.ones(chains))
 
-    def _fall(self, problem: _Problem) -> ArrayLike:
+    def _fall(self, problem: _Problem) -> jax.Array:
         """The factor by which σ² falls in an update."""
-        return (problem.last / self.levels[1]) ** (2 / (self.steps * self.repeats))
+        return jnp.divide(problem.last, self.levels[1]) ** (2 / (self.steps * self.repeats))
 
     def _given(self, score: Score, observation: Observation) -> _Problem:
         A, y = observation.operator, observation.y

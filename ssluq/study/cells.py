@@ -88,7 +88,7 @@ def _rule(method: methods.Method, operator: Operator) -> methods.Method:
 
 
 def _record(cell: Cell, health: dict, scores: scoring.Scores, pictures: dict) -> dict[str, Any]:
-    failed = health["failed"] or not np.isfinite(scores["reconstruction"]["mse"]).all()
+    failed = health["failed"] or not np.isfinite(np.asarray(scores["reconstruction"]["mse"])).all()
     record = {"cell": cell._asdict(), "scores": {"training": health | {"failed": int(failed)}}}
     if not failed:
         record["scores"] |= scoring.summarise(scores)
@@ -117,7 +117,8 @@ def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> 
 
 
 def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) -> tuple:
-    method, health, targets = trainer.method, {}, []
+    method, health = trainer.method, {}
+    targets: list = []
     if isinstance(method, methods.Supervised):
         targets = [split.signals]
     if split.seconds is not None:

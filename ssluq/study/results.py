@@ -41,9 +41,8 @@ def load(workdir: Path | str) -> Results:
     fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
     if own := fields["own"]:
         # Only the names are left of them.
-        fields["own"] = Own(
-            dict.fromkeys(own["methods"], Method()), dict.fromkeys(own["operators"])
-        )  # type: ignore[arg-type]
+        operators: dict = dict.fromkeys(own["operators"])
+        fields["own"] = Own(dict.fromkeys(own["methods"], Method()), operators)
     config = Config(**fields)  # type: ignore[arg-type]
     if missing := sum(not cell_path(workdir, cell).exists() for cell in config.cells()):
         raise InputError(f"{workdir}: lacks {missing} cells; run the study again to finish it")
