@@ -65,7 +65,7 @@ class Setting:
             seed=self.seed,
             folder=folder,
         )
-        return Model(trainer.method, run.best)
+        return Model(timed.concluded(trainer, task, [run]), run.best)
 
 
 def main(

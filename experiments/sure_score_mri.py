@@ -61,19 +61,15 @@ def _linear(observation: Observation) -> tuple[jax.Array, jax.Array]:
     return A.adjoint(y), linalg.conjugate_gradient(damped, A.adjoint(y), tolerance=1e-3).x
 
 
-# Every arm goes through one compiled program, since they differ only in their weights.
-@functools.partial(quick_jit, static_argnums=0)
-def _mean(
-    sampler: score.Langevin, net: networks.Net, key: jax.Array, scan: Observation
-) -> jax.Array:
-    return sampler.mean(key, score.learned(net), scan)
+@quick_jit
+def _mean(model: Model, key: jax.Array, scan: Observation) -> jax.Array:
+    return model(key, scan)
 
 
-@functools.partial(quick_jit, static_argnums=0)
-def _samples(
-    sampler: score.Langevin, net: networks.Net, key: jax.Array, scan: Observation
-) -> uq.Samples:
-    return uq.Samples(sampler.posterior(key, score.learned(net), scan, CHAINS))
+@quick_jit
+def _samples(model: Model, key: jax.Array, scan: Observation) -> uq.Samples:
+    assert isinstance(model.method, methods.ScoreMatching)
+    return uq.Samples(model.method.sample(model.net, key, scan, CHAINS))
 
 
 @quick_jit
@@ -108,6 +104,8 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
         ),
         "supervised": train(shared, matching, clean, 0.0),
     }
+    # As in the paper, with the prior left as it was learned.
+    models["sure_score_narrow"] = Model(matching, models["sure_score"].net)
 
     keys = jax.random.split(jax.random.key(setting.seed + 1), len(truths))
     scans = [_scan(*each) for each in zip(keys, truths, strict=True)]
@@ -128,11 +126,8 @@ def run(snr: int, setting: common.Setting) -> common.Scores:
     for name, model in models.items():
         denoised = [_denoise(model.net, y, sigma) for y in noisy_truths]
         examples = list(zip(keys, scans, strict=True))
-        means = [
-            np.asarray(_mean(sampler, model.net, *each))
-            for each in tqdm(examples, name, unit="slice")
-        ]
-        samples = [_samples(sampler, model.net, *each) for each in examples[sampled]]
+        means = [np.asarray(_mean(model, *each)) for each in tqdm(examples, name, unit="slice")]
+        samples = [_samples(model, *each) for each in examples[sampled]]
         centres, margins = zip(
             *((s.mean, s.interval(scoring.LEVEL)[1] - s.mean) for s in samples), strict=True
         )
@@ -162,7 +157,7 @@ def _draw(path: Path, truth: np.ndarray, scan: Observation, images: dict, spread
     for each in bottom:
         each.axis("off")
     for column, (name, image) in enumerate(images.items(), 1):
-        title = f"{name}, NRMSE {metrics.nrmse(image, truth):.3f}"
+        title = f"{name}\nNRMSE {metrics.nrmse(image, truth):.3f}"
         picture(top[column], size(image), title, vmin=0, vmax=peak)
         picture(middle[column], size(image - truth), "difference, 3×", vmin=0, vmax=peak / 3)
         if name in spreads:

@@ -29,6 +29,10 @@ class Method:
         """The loss on held-out data by which checkpoints are compared."""
         return self.loss(net, key, *example)
 
+    def concluded(self, held_out_loss: float, observation: Observation) -> "Method":
+        """The method for inference, given its final validation loss on data like `observation`."""
+        return self
+
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         """The estimate of the image: by default, the network's output on all of y."""
         return net(observation)

@@ -25,10 +25,12 @@ class ScoreMatching(Method):
       sampler: It gives the posterior mean and samples, and holds the levels to learn.
       skew: Levels are drawn with a density of σ to this power in log σ. On images the loss
         falls about as 1/√σ, and without a skew of one half the high levels are hardly learned.
+      widening: A variance added to the prior at inference.
     """
 
     sampler: score.Langevin = score.Langevin()
     skew: float = 0.0
+    widening: float = 0.0
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         return self.matching_loss(net, key, observation.operator.pinv(observation.y))
@@ -45,6 +47,10 @@ class ScoreMatching(Method):
         low, high = map(math.log, self.sampler.levels)
         return jnp.exp(jax.random.uniform(key, minval=low, maxval=high))
 
+    def prior(self, net: Net) -> score.Score:
+        """The score that inference uses."""
+        return score.widened(score.learned(net), self.widening)
+
     def is_plain(self, operator: Operator) -> bool:
         return operator.complete
 
@@ -52,8 +58,8 @@ class ScoreMatching(Method):
         """The posterior mean. For denoising, Tweedie's formula gives it in one pass."""
         if self.is_plain(observation.operator):
             return net(observation)
-        return self.sampler.mean(key, score.learned(net), observation)
+        return self.sampler.mean(key, self.prior(net), observation)
 
     def sample(self, net: Net, key: jax.Array, observation: Observation, chains: int) -> jax.Array:
         """Posterior samples, along the first axis."""
-        return self.sampler.posterior(key, score.learned(net), observation, chains)
+        return self.sampler.posterior(key, self.prior(net), observation, chains)

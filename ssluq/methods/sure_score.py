@@ -22,7 +22,8 @@ class SureScore(ScoreMatching):
     share their units, and λ = 1 needs no tuning. Through an operator of full column rank it is
     Generalized SURE-Score: x̃ = A†y, and SURE is weighted to estimate ‖g − x‖².
 
-    The prior that it learns is that of g, which is narrower than that of x.
+    The prior that it learns is that of g, which is narrower than that of x. The variance that it
+    lacks is the error of g, so `concluded` widens it by SURE's estimate of that.
 
     Attributes:
       weight: λ. It rises from zero over the first tenth of training, while g is still noisy.
@@ -51,20 +52,28 @@ class SureScore(ScoreMatching):
         # The second term's target moves with the weights, so it cannot compare checkpoints.
         return self._denoise(net, key, observation)[1]
 
+    def concluded(self, held_out_loss: float, observation: Observation) -> "SureScore":
+        error = max(held_out_loss, 0) * float(_variance(observation))
+        return self if self.unbiased else dataclasses.replace(self, widening=error)
+
     def _denoise(
         self, net: Net, key: jax.Array, observation: Observation
     ) -> tuple[jax.Array, jax.Array]:
         """g, and the estimate of its mean squared error over that of A†y."""
         g, misfit, divergence = stein_terms(net, key, observation, projected=True)
-        variance = observation.noise_variance * observation.operator.noise_gain
-        return g, (misfit + 2 * divergence) / variance - 1
+        return g, (misfit + 2 * divergence) / _variance(observation) - 1
 
     def _loss_above(
         self, net: Net, key: jax.Array, observation: Observation, g: jax.Array
     ) -> jax.Array:
         level_key, noise_key = jax.random.split(key)
-        own = jnp.sqrt(observation.noise_variance * observation.operator.noise_gain)
+        own = jnp.sqrt(_variance(observation))
         sigma = own * jnp.maximum(self.sampler.levels[1] / own, 2) ** jax.random.uniform(level_key)
         added = jnp.sqrt(jnp.maximum(sigma**2 - own**2, 0)) * jax.random.normal(noise_key, g.shape)
         x = observation.operator.pinv(observation.y) + added
         return mse(net(noisy(x, sigma)), g) / sigma**2
+
+
+def _variance(observation: Observation) -> jax.Array:
+    """σ_w², the mean variance of the noise in A†y."""
+    return observation.noise_variance * observation.operator.noise_gain

@@ -41,7 +41,7 @@ def fit(
     return TrainedModel(
         kind=scans[0].kind,
         channels=channels_of(scans[0]),
-        method=trainer.method,
+        method=timed.concluded(trainer, tasks[0], runs),
         reason=reason,
         group=group,
         nets=[run.best for run in runs],

@@ -29,6 +29,11 @@ def learned(net: Callable[[Observation], jax.Array]) -> Score:
     return lambda x, sigma: (net(noisy(x, sigma)) - x) / jnp.square(sigma)
 
 
+def widened(score: Score, variance: ArrayLike) -> Score:
+    """The score of the same signals, each with white noise of this variance added."""
+    return lambda x, sigma: score(x, jnp.sqrt(jnp.square(sigma) + variance))
+
+
 def denoiser(score: Score) -> Estimator:
     """Tweedie's y + σ² s(y; σ), for the identity operator. `uq.tweedie` gives its variance."""
 

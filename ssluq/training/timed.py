@@ -142,6 +142,12 @@ def train_for(
             yield runs
 
 
+def concluded(trainer: Trainer, task: Task, runs: Sequence[Run]) -> Method:
+    """The method with which the best networks of finished runs reconstruct."""
+    loss = np.mean([np.nanmin(run.history[:, 2]) for run in runs])
+    return trainer.method.concluded(float(loss), _parts(task.draw(np.random.default_rng(0)))[0][0])
+
+
 @functools.cache
 def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
     def step(

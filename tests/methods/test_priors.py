@@ -94,3 +94,14 @@ def test_only_the_papers_variant_lets_score_matching_move_the_denoiser():
 
     assert_allclose(gradient(), gradient(weight=0.0), rtol=1e-5)
     assert not np.allclose(gradient(through=True), gradient(), rtol=1e-4)
+
+
+def test_widening_by_the_estimated_error_restores_the_priors_total_variance():
+    method, net = methods.SureScore(SAMPLER), fit(methods.SureScore(SAMPLER), Gains())
+    held_out = Batch.simulate(jax.random.key(1), SIGNALS, operators.identity(6), Gaussian(SIGMA))
+    loss = held_out.map(lambda *example: method.validation_loss(net, *example), KEY).mean()
+    widening = method.concluded(float(loss), held_out[0]).widening
+    assert widening == pytest.approx(np.mean(VARIANCES - WIENER * VARIANCES), rel=0.05)
+    narrow = np.exp(3 * net.params["variances"])
+    score_at_one = methods.SureScore(widening=widening).prior(net)(jnp.ones(6), 0.0)
+    assert_allclose(score_at_one, -1 / (narrow + widening), rtol=1e-3)
