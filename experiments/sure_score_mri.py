@@ -153,7 +153,7 @@ def _draw(path: Path, truth: np.ndarray, scan: Observation, images: dict, spread
 
     peak = np.quantile(size(truth), 0.995)
     picture(top[0], size(truth), "truth", vmin=0, vmax=peak)
-    picture(middle[0], np.asarray(scan.operator.mask)[..., 0, 0], f"mask, {ACCELERATION}×")
+    picture(middle[0], np.asarray(scan.operator.support)[..., 0, 0], f"mask, {ACCELERATION}×")
     for each in bottom:
         each.axis("off")
     for column, (name, image) in enumerate(images.items(), 1):
