@@ -143,10 +143,8 @@ def _margins(net: networks.Net, firsts: Batch, seconds: Batch, estimates: jax.Ar
 
 
 def faces(setting: common.Setting) -> common.Scores:
-    people = arrays.read_array(setting.data_dir / "faces.npz").astype(np.float32)
-    people = (
-        people[np.random.default_rng(setting.seed).permutation(len(people))] / 255 - MEAN
-    ) * GAIN
+    stored = arrays.read_array(setting.data_dir / "faces.npz").astype(np.float32)
+    people = (np.random.default_rng(setting.seed).permutation(stored) / 255 - MEAN) * GAIN
     test, clean = (x.reshape(-1, *x.shape[2:]) for x in np.split(people, [TEST_PEOPLE]))
     keys = jax.random.split(jax.random.key(setting.seed), 4)
     both = _shaken(keys[0], np.concatenate([clean, clean]))

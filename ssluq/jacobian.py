@@ -78,7 +78,8 @@ def probe(key: jax.Array, form: Callable[[jax.Array], Any], like: jax.Array, pro
 
     if count == like.size:
         return jax.tree.map(lambda total: total[None], draw(jnp.ones_like(like)))
-    return jax.lax.map(draw, jax.random.rademacher(key, (probes.draws, *like.shape), like.dtype))
+    dtype = jnp.result_type(like)
+    return jax.lax.map(draw, jax.random.rademacher(key, (probes.draws, *like.shape), dtype))
 
 
 def variance_of_mean(draws: jax.Array) -> jax.Array:

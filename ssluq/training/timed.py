@@ -113,7 +113,8 @@ def train_for(
         own_key, taken = jax.random.fold_in(key, index), int(run.history[number, 0])
         losses: list[float] = []
         while True:
-            elapsed = 1 - (deadline - time.monotonic()) / (seconds / ROUNDS)
+            left = deadline - time.monotonic()
+            elapsed = 1 - left / (seconds / ROUNDS) if math.isfinite(left) else 0
             share = min(max(elapsed, len(losses) / (steps / ROUNDS)), 1)
             if share == 1 and losses:
                 break
@@ -135,7 +136,7 @@ def train_for(
     deadline = time.monotonic()
     with ThreadPoolExecutor(len(tasks)) as pool:
         for _ in range(runs[0].rounds, ROUNDS):
-            deadline = min(deadline, time.monotonic()) + seconds / ROUNDS
+            deadline += seconds / ROUNDS
             runs = list(
                 pool.map(train_round, range(len(tasks)), tasks, runs, [deadline] * len(tasks))
             )

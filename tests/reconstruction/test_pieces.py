@@ -60,7 +60,7 @@ def test_crops_stay_inside_their_regions():
     image[:30, 30:] = 1
     (scan,) = reconstruction.image_scans({"a": image}, sigma=1.0)
     sampler = Sampler([(scan, 0, (slice(0, 30), slice(30, 60)))], 24)
-    assert all((sampler.draw(RANDOM)[2].y > 0).all() for _ in range(50))
+    assert all((sampler.draw(RANDOM).observation.y > 0).all() for _ in range(50))
 
 
 @pytest.mark.parametrize(("factor", "kernel_shape"), [(1, (5, 3)), (2, (4, 7)), (3, (5, 5))])
@@ -142,16 +142,20 @@ def scans_of(kind):
         ("mri_rows", "ei"),
         ("mri_rows", "equivariant_splitting"),
         ("mri_rows", "noise2self"),
-    ],
+    ]
+    + [(kind, "paired") for kind in ("inpainting", "blur", "matrix", "mri", "mri_rows")],
 )
 def test_each_method_traces_on_each_kind_of_scan(kind, method):
     scans = scans_of(kind)
+    if method == "paired":
+        scans = reconstruction.paired(scans, scans_of(kind))
     trainer, key = plan.choose(scans, 1, method).trainer, jax.random.key(0)
-    batch = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0).draw(RANDOM)
+    batches = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0).draw(RANDOM)
 
-    def loss_and_image(piece, whole):
-        net = networks.Net.init(key, trainer.network, piece)
-        return trainer.method.loss(net, key, piece), trainer.method.reconstruct(net, key, whole)
+    def loss_and_image(whole, *pieces):
+        net = networks.Net.init(key, trainer.network, pieces[0])
+        return trainer.method.loss(net, key, *pieces), trainer.method.reconstruct(net, key, whole)
 
-    loss, image = jax.eval_shape(loss_and_image, batch[0], scans[0].observation(0))
+    pieces = [batch[0] for batch in batches]
+    loss, image = jax.eval_shape(loss_and_image, scans[0].observation(0), *pieces)
     assert (loss.shape, image.shape) == ((), scans[0].image_shape)

@@ -29,7 +29,7 @@ import jax, jax.numpy as jnp
 jax.config.update("jax_num_cpu_devices", 2)
 settings = dict(jax.config.values)
 from ssluq import study
-from ssluq.study import cells, hosts, runner
+from ssluq.study import cells, hosts, results, runner
 assert all(jax.config.values[name] == value for name, value in settings.items())
 
 coordinator, index, workdir = sys.argv[1:]
@@ -40,7 +40,7 @@ cells._apply_tools = lambda rules, key, choice, net, data: (
 )
 cells._calibrate = lambda *_: ({}, {})
 cells._record = lambda cell, failed, scores, _: {"cell": cell._asdict(), "scores": scores}
-runner.validity = lambda table: table
+results.validity = lambda table: table
 config = study.Config(("ssdu",), ("gaussian",), (0.1,), (8,), trials=7)
 outcomes = [study.run(config, workdir) is None]
 for seed in (1, int(index)):
@@ -90,7 +90,7 @@ def test_two_hosts_of_two_devices_share_seven_cells(tmp_path):
     ]
     try:
         first, second = (
-            json.loads(each.communicate(timeout=300)[0].splitlines()[-1]) for each in processes
+            json.loads(each.communicate(timeout=120)[0].splitlines()[-1]) for each in processes
         )
     finally:
         for each in processes:

@@ -71,9 +71,10 @@ def test_training_recovers_from_nans_at_the_best_weights_and_a_lower_rate():
     assert 0.5 < gain(runs[-1].best) < gain(runs[failed].best) - 0.05
 
 
-def test_a_number_of_steps_ends_training_before_the_clock_does():
+@pytest.mark.parametrize("seconds", [1e6, np.inf])
+def test_a_number_of_steps_ends_training_before_the_clock_does(seconds):
     tasks = [task(0.5)]
     runs = [timed.start(jax.random.key(0), TRAINER, tasks[0])]
-    *_, (run,) = timed.train_for(1e6, 0, TRAINER, tasks, runs, steps=3 * timed.ROUNDS)
+    *_, (run,) = timed.train_for(seconds, 0, TRAINER, tasks, runs, steps=3 * timed.ROUNDS)
     assert_array_equal(run.history[:, 0], 3 * np.arange(timed.ROUNDS + 1))
     assert gain(run.best) == pytest.approx(0.5, abs=0.05)
