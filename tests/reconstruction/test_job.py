@@ -1,62 +1,23 @@
-"""`ssluq reconstruct` from files to files.
-
-The training clock is replaced by one that counts steps, so results do not depend on the machine.
-"""
+"""`ssluq reconstruct` from files to files, on one noisy image."""
 
 import json
 import shutil
 import subprocess
 import sys
-import threading
-import types
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from scipy import ndimage
 
-from ssluq import data, operators, reconstruction
+from ssluq import reconstruction
 from ssluq.cli.main import main
 from ssluq.io import checkpoints
 from ssluq.training import timed
+from tests.reconstruction.jobs import assert_honest, reconstruct, scene
 
 SIGMA = 2000.0
-
-
-@pytest.fixture(scope="module", autouse=True)
-def counting_clock():
-    clock = threading.local()
-
-    def monotonic():
-        clock.now = getattr(clock, "now", 0) + 1
-        return clock.now
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timed, "time", types.SimpleNamespace(monotonic=monotonic))
-        yield
-
-
-def scene(seed, shape):
-    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 5)
-    return 0.5 + 0.15 * np.sign(field) + 0.05 * field / field.std()
-
-
-def reconstruct(*flags, steps=120):
-    assert main(["reconstruct", f"--minutes={steps / 60}", *flags]) == 0
-
-
-def assert_honest(folder, name, truth, load=np.load, suffix="npy", tolerance=0.3):
-    """Checks the MSE estimate and the intervals, and returns the true MSE."""
-    image, lower, upper = (
-        load(folder / f"{name}_{part}.{suffix}") for part in ("reconstruction", "lower", "upper")
-    )
-    assert image.shape == truth.shape
-    mse = np.mean((image - truth) ** 2)
-    assert pd.read_csv(folder / "summary.csv").mse.mean() == pytest.approx(mse, rel=tolerance)
-    assert 0.82 < np.mean((lower <= truth) & (truth <= upper)) < 0.97
-    return mse
 
 
 @pytest.fixture(scope="module")
@@ -176,137 +137,3 @@ def test_a_damaged_model_is_refused(denoised, tmp_path, capsys):
         == 2
     )
     assert "weights are missing or damaged" in capsys.readouterr().err
-
-
-def test_inpainting_a_colour_stack(tmp_path):
-    random = np.random.default_rng(0)
-    truth = np.stack([scene(seed, (49, 51)) for seed in range(8)])[..., None] * [1.0, 0.8, 0.6]
-    mask = random.random((49, 51)) < 0.5
-    np.save(tmp_path / "y.npy", mask[..., None] * (truth + 0.03 * random.normal(size=truth.shape)))
-    np.save(tmp_path / "mask.npy", mask)
-    reconstruct(
-        f"--input={tmp_path / 'y.npy'}",
-        f"--output={tmp_path / 'out'}",
-        "--operator=inpainting",
-        f"--mask={tmp_path / 'mask.npy'}",
-        "--sigma=0.03",
-    )
-    assert (
-        assert_honest(tmp_path / "out", "y", truth, tolerance=0.4)
-        < 0.25 * truth.var(axis=(0, 1, 2)).mean()
-    )
-
-
-def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
-    random = np.random.default_rng(0)
-    truth = 50 * np.asarray(
-        jax.vmap(lambda key: data.piecewise_smooth(key, 32))(
-            jax.random.split(jax.random.key(0), 400)
-        )
-    )
-    a = random.normal(size=(16, 32))
-    ys = truth @ a.T + 20 * random.normal(size=(400, 16))
-    np.savetxt(tmp_path / "a.csv", a, delimiter=";")
-    np.savetxt(tmp_path / "y.csv", ys, delimiter=",")
-    reconstruct(
-        f"--input={tmp_path / 'y.csv'}",
-        f"--output={tmp_path / 'out'}",
-        "--operator=matrix",
-        f"--matrix={tmp_path / 'a.csv'}",
-        "--sigma=20",
-        steps=200,
-    )
-    assert assert_honest(tmp_path / "out", "y", truth, tolerance=0.4) < 0.4 * np.mean(
-        (ys @ np.linalg.pinv(a).T - truth) ** 2
-    )
-
-
-def test_one_undersampled_mri_scan(tmp_path):
-    random, (down, across) = np.random.default_rng(0), np.mgrid[-1:1:45j, -1:1:48j]
-    truth = 100 * scene(0, (45, 48)) * (np.hypot(down, across) < 0.75)
-    maps = np.stack(
-        [
-            np.exp(-((down - a) ** 2 + (across - b) ** 2) / 2 + 1j * a * across)
-            for a in (-1, 1)
-            for b in (-1, 1)
-        ],
-        -1,
-    )
-    maps /= np.linalg.norm(maps, axis=-1, keepdims=True)
-    lines = (np.arange(48) % 3 == 0) | (np.abs(np.arange(48) - 24) < 7)
-    operator = operators.mri(maps, lines)
-    y = np.asarray(
-        operator(operators.to_real(truth))
-        + operator.mask * random.normal(size=operator.output_shape)
-    )
-    np.save(tmp_path / "k.npy", y[..., 0] + 1j * y[..., 1])
-    reconstruct(
-        f"--input={tmp_path / 'k.npy'}", f"--output={tmp_path / 'out'}", "--operator=mri", steps=80
-    )
-    image, lower, upper = (
-        np.load(tmp_path / f"out/k_{part}.npy") for part in ("reconstruction", "lower", "upper")
-    )
-    zero_filled = np.linalg.norm(operator.adjoint(y), axis=-1)
-    assert np.mean((image - truth) ** 2) < 0.6 * np.mean((zero_filled - truth) ** 2)
-    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
-
-
-def save_pairs(folder, truth, masks=(True, True)):
-    for seed, (name, mask) in enumerate(zip(("first", "second"), masks, strict=True)):
-        (folder / name).mkdir()
-        noise = 0.05 * np.random.default_rng(seed).normal(size=truth.shape)
-        np.save(folder / name / "a.npy", (truth + noise) * mask)
-        np.save(folder / f"{name}_mask.npy", mask)
-    return (
-        f"--input={folder / 'first'}",
-        f"--second={folder / 'second'}",
-        f"--output={folder / 'out'}",
-    )
-
-
-def test_pairs_with_two_masks_train_and_calibrate_inpainting(tmp_path):
-    truth = scene(3, (128, 144))
-    flags = save_pairs(tmp_path, truth, np.random.default_rng(5).random((2, *truth.shape)) < 0.6)
-    masks = f"--mask={tmp_path / 'first_mask.npy'}", f"--second_mask={tmp_path / 'second_mask.npy'}"
-    reconstruct(*flags, "--operator=inpainting", *masks)
-    assert assert_honest(tmp_path / "out", "a", truth) < 0.05**2
-    reason = reconstruction.TrainedModel.load(tmp_path / "out/model").reason
-    assert reason.startswith("paired") and "100%" in reason
-
-
-@pytest.mark.parametrize("side", ["first", "second"])
-def test_an_unmatched_file_is_named(tmp_path, capsys, side):
-    flags = save_pairs(tmp_path, scene(0, (32, 32)))
-    np.save(tmp_path / side / "lonely.npy", scene(1, (32, 32)))
-    assert main(["reconstruct", *flags]) == 2
-    assert "lonely.npy: has no file of the same name" in capsys.readouterr().err
-    assert not (tmp_path / "out").exists()
-
-
-def test_pairs_that_cannot_test_each_other_are_refused(tmp_path, capsys):
-    mask = np.random.default_rng(0).random((64, 64)) < 0.7
-    flags = save_pairs(tmp_path, scene(0, mask.shape), (mask, mask))
-    one_mask = "--operator=inpainting", f"--mask={tmp_path / 'first_mask.npy'}"
-    assert main(["reconstruct", *flags, *one_mask]) == 2
-    assert "both sets have one operator" in capsys.readouterr().err
-    shutil.copy(tmp_path / "first/a.npy", tmp_path / "second")
-    assert main(["reconstruct", *flags]) == 2
-    assert "is a copy of" in capsys.readouterr().err
-
-
-def test_a_prior_from_noisy_images_denoises_and_then_inpaints(tmp_path, capsys):
-    truth, other = scene(0, (128, 144)), scene(1, (48, 48))
-    flags = save_pairs(tmp_path, truth)
-    reconstruct(flags[0], flags[2], "--method=sure_score", steps=260)
-    assert assert_honest(tmp_path / "out", "a", truth) < 0.05**2 / 2
-
-    random = np.random.default_rng(2)
-    mask = random.random(other.shape) < 0.6
-    np.save(tmp_path / "mask.npy", mask)
-    np.save(tmp_path / "b.npy", mask * (other + 0.05 * random.normal(size=other.shape)))
-    holes = f"--input={tmp_path / 'b.npy'}", f"--output={tmp_path / 'filled'}", "--sigma=0.05"
-    holes += "--operator=inpainting", f"--mask={tmp_path / 'mask.npy'}"
-    assert main(["reconstruct", *holes, "--method=sure_score"]) == 2
-    assert "measured in full" in capsys.readouterr().err
-    reconstruct(*holes, f"--model={tmp_path / 'out/model'}")
-    assert assert_honest(tmp_path / "filled", "b", other, tolerance=0.5) < 1.5 * 0.05**2

@@ -1,0 +1,80 @@
+"""`ssluq reconstruct` through a mask, a matrix and MRI."""
+
+import jax
+import numpy as np
+
+from ssluq import data, operators
+from tests.reconstruction.jobs import assert_honest, reconstruct, scene
+
+
+def test_inpainting_a_colour_stack(tmp_path):
+    random = np.random.default_rng(0)
+    truth = np.stack([scene(seed, (49, 51)) for seed in range(8)])[..., None] * [1.0, 0.8, 0.6]
+    mask = random.random((49, 51)) < 0.5
+    np.save(tmp_path / "y.npy", mask[..., None] * (truth + 0.03 * random.normal(size=truth.shape)))
+    np.save(tmp_path / "mask.npy", mask)
+    reconstruct(
+        f"--input={tmp_path / 'y.npy'}",
+        f"--output={tmp_path / 'out'}",
+        "--operator=inpainting",
+        f"--mask={tmp_path / 'mask.npy'}",
+        "--sigma=0.03",
+    )
+    assert (
+        assert_honest(tmp_path / "out", "y", truth, tolerance=0.4)
+        < 0.25 * truth.var(axis=(0, 1, 2)).mean()
+    )
+
+
+def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
+    random = np.random.default_rng(0)
+    truth = 50 * np.asarray(
+        jax.vmap(lambda key: data.piecewise_smooth(key, 32))(
+            jax.random.split(jax.random.key(0), 400)
+        )
+    )
+    a = random.normal(size=(16, 32))
+    ys = truth @ a.T + 20 * random.normal(size=(400, 16))
+    np.savetxt(tmp_path / "a.csv", a, delimiter=";")
+    np.savetxt(tmp_path / "y.csv", ys, delimiter=",")
+    reconstruct(
+        f"--input={tmp_path / 'y.csv'}",
+        f"--output={tmp_path / 'out'}",
+        "--operator=matrix",
+        f"--matrix={tmp_path / 'a.csv'}",
+        "--sigma=20",
+        steps=200,
+    )
+    assert assert_honest(tmp_path / "out", "y", truth, tolerance=0.4) < 0.4 * np.mean(
+        (ys @ np.linalg.pinv(a).T - truth) ** 2
+    )
+
+
+def test_one_undersampled_mri_scan(tmp_path):
+    random, (down, across) = np.random.default_rng(0), np.mgrid[-1:1:45j, -1:1:48j]
+    truth = 100 * scene(0, (45, 48)) * (np.hypot(down, across) < 0.75)
+    maps = np.stack(
+        [
+            np.exp(-((down - a) ** 2 + (across - b) ** 2) / 2 + 1j * a * across)
+            for a in (-1, 1)
+            for b in (-1, 1)
+        ],
+        -1,
+    )
+    maps /= np.linalg.norm(maps, axis=-1, keepdims=True)
+    lines = (np.arange(48) % 3 == 0) | (np.abs(np.arange(48) - 24) < 7)
+    operator = operators.mri(maps, lines)
+    y = np.asarray(
+        operator(operators.to_real(truth))
+        + operator.mask * random.normal(size=operator.output_shape)
+    )
+    np.save(tmp_path / "k.npy", y[..., 0] + 1j * y[..., 1])
+    reconstruct(
+        f"--input={tmp_path / 'k.npy'}", f"--output={tmp_path / 'out'}", "--operator=mri", steps=80
+    )
+    image, lower, upper = (
+        np.load(tmp_path / f"out/k_{part}.npy") for part in ("reconstruction", "lower", "upper")
+    )
+    zero_filled = np.linalg.norm(operator.adjoint(y), axis=-1)
+    assert np.mean((image - truth) ** 2) < 0.6 * np.mean((zero_filled - truth) ** 2)
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
