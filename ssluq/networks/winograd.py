@@ -32,8 +32,7 @@ def correlate(x: jax.Array, kernel: jax.Array) -> jax.Array:
     weights = (_GG.astype(x.dtype) @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
     y = (_transform(_BT, x) @ weights).reshape(_SPAN, _SPAN, batch, rows, columns, -1)
     y = _mix(_A.T, list(lax.optimization_barrier(_mix(_A.T, list(y), 4))), 2)
-    y = y.reshape(batch, rows * _TILE, columns * _TILE, -1)
-    return lax.optimization_barrier(y[:, :height, :width])
+    return y.reshape(batch, rows * _TILE, columns * _TILE, -1)[:, :height, :width]
 
 
 def kernel_gradient(x: jax.Array, cotangent: jax.Array) -> jax.Array:
@@ -47,24 +46,30 @@ def kernel_gradient(x: jax.Array, cotangent: jax.Array) -> jax.Array:
 
 def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
     """M x Mᵀ on each tile, with its border if M is that wide: (36, tiles, channels)."""
-    span = matrix.shape[1]
-    before, after = (1, _TILE - 1) if span > _TILE else (0, 0)
-    padding = [(before, after + -size % _TILE) for size in x.shape[1:3]]
+    has_border, (_, height, width, channels) = matrix.shape[1] > _TILE, x.shape
     # Without the barriers, XLA fuses the passes and recomputes each for every use.
-    x = lax.optimization_barrier(jnp.pad(x, [(0, 0), *padding, (0, 0)]))
-    x = lax.optimization_barrier(_mix(matrix, _taps(x, 1, span), 2))
-    columns = [jnp.moveaxis(tap, 2, 0) for tap in _taps(x, 3, span)]
-    return _mix(matrix, columns, 0).reshape(_SPAN**2, -1, x.shape[-1])
+    x = lax.optimization_barrier(x)
+    if height % _TILE:
+        x = lax.optimization_barrier(_pad(x, 1, 0, -height % _TILE))
+    # The first pass adds the zero border as it goes, which saves a copy of the image.
+    taps = _taps(x, 1)
+    if has_border:
+        taps = [_pad(taps[-1][:, :-1], 1, 1, 0), *taps, _pad(taps[0][:, 1:], 1, 0, 1)]
+    x = _pad(_mix(matrix, taps, 2), 3, has_border, 3 * has_border + -width % _TILE)
+    taps = [jnp.moveaxis(tap, 2, 0) for tap in _taps(lax.optimization_barrier(x), 3)]
+    if has_border:
+        taps = [tap[:, :, :, :-1] for tap in taps] + [tap[:, :, :, 1:] for tap in taps[:2]]
+    return _mix(matrix, taps, 0).reshape(_SPAN**2, -1, channels)
 
 
-def _taps(x: jax.Array, axis: int, span: int) -> list[jax.Array]:
-    """Entry i of every tile along `axis`, for each i < `span`."""
-    x = x.reshape(*x.shape[:axis], -1, _TILE, *x.shape[axis + 1 :])
-    tiles = x.shape[axis] - (span > _TILE)
-    return [
-        x[(slice(None),) * axis + (slice(skip, skip + tiles), entry)]
-        for skip, entry in (divmod(i, _TILE) for i in range(span))
-    ]
+def _pad(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
+    return jnp.pad(x, [(int(before), after) if each == axis else (0, 0) for each in range(x.ndim)])
+
+
+def _taps(x: jax.Array, axis: int) -> list[jax.Array]:
+    """Entry i of every tile along `axis`, for each i."""
+    tiles = x.reshape(*x.shape[:axis], -1, _TILE, *x.shape[axis + 1 :])
+    return [lax.index_in_dim(tiles, i, axis + 1, keepdims=False) for i in range(_TILE)]
 
 
 def _mix(matrix: np.ndarray, parts: list[jax.Array], axis: int) -> jax.Array:
