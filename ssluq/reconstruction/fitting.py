@@ -18,7 +18,7 @@ from ssluq.operators.pixels import Pixels
 from ssluq.reconstruction import plan as planning
 from ssluq.reconstruction.holdout import Holdout, Sampler, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
-from ssluq.reconstruction.scans import Scan
+from ssluq.reconstruction.scans import LocalScan, Scan
 from ssluq.training import Trainer, timed
 
 _CROP, _STRIP = 48, 40
@@ -72,9 +72,11 @@ def _task(
         observation = piece.observation
         if holdout.by == "entries":
             observation = observation.without(withheld(piece.scan, piece.frame))
-        if isinstance(trainer.method, Paired):
-            return _varied(random, observation, piece.second)
-        return _varied(random, observation)
+        if not isinstance(trainer.method, Paired):
+            return _varied(random, observation)
+        if isinstance(piece.scan, LocalScan) and piece.scan.kind == "blur":
+            return _inner_target(random, (observation, piece.second), piece.scan.border)
+        return _varied(random, observation, piece.second)
 
     def draw(random: np.random.Generator, source: Sampler = own) -> tuple[Batch, ...]:
         examples = (example(random, source) for _ in range(trainer.batch_size))
@@ -90,6 +92,21 @@ def _task(
         draw,
         lambda net: float(np.mean([_withheld_loss(trainer.method, net, *e) for e in examples])),
     )
+
+
+def _inner_target(
+    random: np.random.Generator, pair: tuple[Observation, Observation], border: int
+) -> tuple[Observation, Observation]:
+    """Blurred windows in a random order, of which the second keeps only its middle.
+
+    Near the edge, each kernel gathers light that the other hardly sees. Guessing that light
+    would outweigh the rest of the loss, and spoil the result everywhere else.
+    """
+    source, target = pair[:: random.choice([-1, 1])]
+    side = len(target.y)
+    margin = border + min(border, (side - 2 * border) // 4)
+    edge = np.pad(np.zeros((side - 2 * margin,) * 2, bool), margin, constant_values=True)
+    return source, target.without(edge[..., None])
 
 
 def _varied(random: np.random.Generator, *observations: Observation) -> tuple[Observation, ...]:

@@ -78,8 +78,10 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
         network, rate, batch_size = FilterBank(), 2e-3, 16
     if name == "sure_score":
         method, network = _prior(scans, network)
-    if name == "paired":
-        share = pairing.measured_share(scans, group)
+    if isinstance(method, methods.Paired):
+        # Random windows show a network every shift.
+        seen = group if isinstance(scan, LocalScan) else method.group
+        share = pairing.measured_share(scans, seen)
         reason += f" The second operator tests {share:.0%} of an image's directions"
         reason += "." if share >= diversity.FULL else ": the pairs teach nothing about the rest."
     return Plan(Trainer(method, network, rate, batch_size, orthogonalise=True), group, reason)
@@ -119,9 +121,10 @@ def _has_full_rank(scan: Scan) -> bool:
 def _method(name: str, scan: Scan, group: Group) -> methods.Method:
     # Shifting a window would put a seam through it, and windows are drawn at random anyway.
     turns = Flips() * Rotations() if isinstance(scan, LocalScan) else Flips()
+    is_turned = scan.kind in ("blur", "matrix")
     settings: dict[str, dict] = {
         "ei": {"group": group},
-        "paired": {"group": turns} if scan.kind == "matrix" else {},
+        "paired": {"group": turns, "both": scan.kind != "blur"} if is_turned else {},
         "equivariant_splitting": {"group": turns, "draws": 1 if scan.kind == "blur" else 2},
         "noise2self": {"parts": 10} if scan.kind in ("identity", "mri") else {},
         "ssdu": {"share": 0.12} if scan.kind == "mri" else {},

@@ -159,3 +159,17 @@ def test_each_method_traces_on_each_kind_of_scan(kind, method):
     pieces = [batch[0] for batch in batches]
     loss, image = jax.eval_shape(loss_and_image, scans[0].observation(0), *pieces)
     assert (loss.shape, image.shape) == ((), scans[0].image_shape)
+
+
+def test_blurred_pairs_are_scored_only_where_the_source_saw_all_the_light():
+    first, second = (scan_of((160, 160), kernel=RANDOM.random((9, 9))) for _ in range(2))
+    scans = reconstruction.paired([first], [second])
+    trainer = plan.choose(scans, 1).trainer
+    task, sources = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0), set()
+    assert not trainer.method.both
+    for seed in range(12):
+        source, target = (batch[0].operator for batch in task.draw(np.random.default_rng(seed)))
+        gathered = ndimage.binary_dilation(target.mask[..., 0], np.ones((9, 9)))
+        assert gathered.any() and not gathered[:4].any() and not gathered[:, -4:].any()
+        sources.add(source.kernel.tobytes())
+    assert sources == {first.kernel.tobytes(), second.kernel.tobytes()}
