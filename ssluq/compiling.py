@@ -40,14 +40,15 @@ def use_cache() -> None:
             jax.config.update(name, value)
 
 
-def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def quick_jit(function: Callable[..., Any], **rest: Any) -> Callable[..., Any]:
     """Compiles in half the time on a CPU, to nearly as fast code. It cannot be nested in `jit`."""
     # Asking for the backend starts it, which must not happen on import.
-    jitted = functools.cache(lambda: jax.jit(function, compiler_options=_options(), **options))
+    jitted = functools.cache(lambda: jax.jit(function, compiler_options=quick_options(), **rest))
     return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
 
 
-def _options() -> dict[str, Any]:
+def quick_options() -> dict[str, Any]:
+    """The compiler options of `quick_jit`, for the default backend."""
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}

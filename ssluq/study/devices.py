@@ -57,7 +57,7 @@ def batched(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
 
     # XLA ignores this preset when a program spans devices. With it, one device would round
     # differently from several, and training can grow that into a tenth of a score.
-    options = {k: v for k, v in compiling._options().items() if k != "xla_cpu_opt_preset"}
+    options = {k: v for k, v in compiling.quick_options().items() if k != "xla_cpu_opt_preset"}
     single = compiling.quick_jit(on_one_device)
     stack = jax.jit(on_all_devices, compiler_options=options)
     return lambda active, *arguments: (single if len(active) == 1 else stack)(active, *arguments)

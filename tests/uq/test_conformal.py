@@ -17,6 +17,18 @@ def test_conformal_quantile_takes_the_exact_rank_and_is_infinite_when_there_are_
         assert quantile(scores, percent / 100) == (rank if rank <= count else np.inf), percent
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_conformal_quantile_orders_signs_infinities_and_nans_as_numpy_does(dtype):
+    scores = np.random.default_rng(0).normal(size=(19, 3, 2)).astype(dtype)
+    scores[:5, 0, 0] = np.inf, -np.inf, -np.nan, np.nan, -0.0
+    np.testing.assert_array_equal(quantile(scores, np.arange(1, 20) / 20), np.sort(scores, 0))
+
+
+def test_conformal_quantile_has_the_gradient_of_the_score_that_it_picks():
+    gradient = jax.grad(uq.conformal_quantile)(np.array([3.0, -1.0, 2.0]), 0.5)
+    np.testing.assert_array_equal(gradient, [0, 0, 1])
+
+
 def test_split_conformal_finds_the_normal_quantile_under_uneven_spreads():
     rng = np.random.default_rng(0)
     spreads = rng.uniform(0.1, 3, (200, 50))
