@@ -1,7 +1,7 @@
 """The default validity study. ssluq runs all of it from a new process, compilation included.
 
-deepinv is timed on one cell for each method and operator, at σ = 0.1 and 32 entries. Its time for
-a cell depends on neither σ nor the trial, and the cells of the size sweep count as these.
+deepinv is timed on one cell for each method, operator and size, at σ = 0.1. Its time for a cell
+depends on neither σ nor the trial.
 """
 
 import dataclasses
@@ -67,15 +67,15 @@ def run(setting: Setting) -> Scores:
             config, operators=("gaussian",), sigmas=(0.1,), sizes=(32,), trials=1
         )
     cells = config.cells()
-    wanted = config.headline_sigma, config.grid_size, 0
-    sample = [cell for cell in cells if (cell.sigma, cell.size, cell.trial) == wanted]
+    stand_ins = [cell._replace(sigma=config.headline_sigma, trial=0) for cell in cells]
+    sample = list(dict.fromkeys(stand_ins))
     distance = _compare_networks(config, sample[0])
 
     torch.manual_seed(setting.seed)
     brief = _prepare(dataclasses.replace(config, steps=config.steps // 4), sample[0])
     best = contest.best_setting(lambda: brief)
     theirs = {cell: timed(_prepare(config, cell)) for cell in sample}
-    seconds = np.mean([each.seconds for each in theirs.values()]) * len(cells)
+    seconds = sum(theirs[cell].seconds for cell in stand_ins)
 
     with tempfile.TemporaryDirectory() as folder:
         ours = in_new_process(study.run, config, folder)
@@ -90,7 +90,7 @@ def run(setting: Setting) -> Scores:
         contest.disagreement(name, ratio, 1.0, 0.3)
     return contest.scores(
         {"seconds": ours.seconds, "cells": len(cells)},
-        {"seconds": float(seconds), "cells": len(sample), **best}
+        {"seconds": seconds, "cells": len(sample), **best}
         | {f"{name}_ratio": ratio for name, ratio in ratios.items()},
         distance,
     )
