@@ -13,6 +13,10 @@ _CACHE_SETTINGS = {
     "jax_persistent_cache_min_compile_time_secs": 0.05,
     "jax_compilation_cache_max_size": 2**30,
 }
+# Scratch memory over 32 MB is mapped afresh for each call, at about 0.6 ms a megabyte. A training
+# step needs that much from about `_LARGE_BATCH` measurements.
+_LESS_MEMORY = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_LARGE_BATCH = 2**14
 
 
 def use_cache() -> None:
@@ -47,6 +51,13 @@ def quick_jit(function: Callable[..., Any], **rest: Any) -> Callable[..., Any]:
     return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
 
 
+def lasting_jit(step: Callable[..., Any], entries: int) -> Callable[..., Any]:
+    """For a training step on `entries` measurements that runs for long enough to repay a second."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ < (0, 12):
+        return quick_jit(step)
+    return jax.jit(step, compiler_options=_LESS_MEMORY if entries >= _LARGE_BATCH else {})
+
+
 def quick_options() -> dict[str, Any]:
     """The compiler options of `quick_jit`, for the default backend."""
     if jax.default_backend() != "cpu":
@@ -56,6 +67,5 @@ def quick_options() -> dict[str, Any]:
         options["xla_cpu_use_fusion_emitters"] = False
     elif jax.__version_info__ >= (0, 12):
         options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
-        # Scratch memory over 32 MB is mapped afresh for each call, at about 0.6 ms a megabyte.
-        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        options |= _LESS_MEMORY
     return options

@@ -12,7 +12,6 @@ import torch
 
 from experiments.common import Scores, Setting
 from experiments.speed import contest, recipe, subjects, twins
-from experiments.speed.timing import timed
 from ssluq import Observation, networks, noise, operators, uq
 
 SAMPLES = 100
@@ -52,7 +51,7 @@ def run(setting: Setting) -> Scores:
     def bootstrap(key: jax.Array, net: networks.Net, observation: Observation) -> uq.Bootstrap:
         return uq.bootstrap(key, lambda _, each: net(each), observation, samples=SAMPLES)
 
-    ours = contest.ours(jax.jit(bootstrap), key, net, observation, repeats=1)
+    ours = contest.ours(jax.jit(bootstrap), key, net, observation)
 
     def make(channels_last: bool, batch: int, samples: int = 4) -> Callable[[], tuple]:
         model = twins.Denoiser(net.params, recipe.SIGMA, channels_last)
@@ -60,15 +59,15 @@ def run(setting: Setting) -> Scores:
         return lambda: _bootstrap(model, *arguments)
 
     best = contest.best_setting(make, channels_last=contest.LAYOUTS, batch=(1, 4))
-    seconds, (estimate, errors, energies) = timed(
-        make(best["channels_last"], best["batch"], SAMPLES)
-    )
+    sample = make(best["channels_last"], best["batch"], SAMPLES)
+    theirs = contest.Side(sample, sample(), best)
+    figures = contest.race(ours, theirs, rounds=4)
 
-    found = ours.result
+    found, (estimate, errors, energies) = ours.result, theirs.result
     distance = contest.disagreement("estimates", twins.array(estimate), found.estimate, 1e-4)
     # The two sides draw different samples.
     contest.disagreement("MSEs", energies, [found.range_mse, found.null_mse], 0.1)
     spreads = twins.array(errors).std(0), np.std(found.errors, 0)
     contest.disagreement("maps of the spread", *spreads, 0.25)
     work = contest.flops(make(best["channels_last"], 1, 1)) / 2 * (SAMPLES + 1)
-    return contest.scores(ours.figures, {"seconds": seconds, **best}, distance, (work, work))
+    return contest.scores(figures[0], figures[1], distance, (work, work))

@@ -19,19 +19,33 @@ LAYOUTS = False, True
 
 
 class Side(NamedTuple):
-    """One library's result, and its figures, among them `seconds`."""
+    """One library's work, its result, and the figures so far."""
 
+    work: Callable[[], Any]
     result: Any
     figures: dict[str, float]
 
 
-def ours(program: Callable[..., Any], *arguments: Any, repeats: int = 5) -> Side:
-    """The time of a compiled program, and of its first call, which compiles it."""
+def ours(program: Callable[..., Any], *arguments: Any) -> Side:
+    """A program after its first call, which compiles it."""
     arguments = jax.device_put(arguments)
-    first, (seconds, result) = (
-        timed(lambda: jax.block_until_ready(program(*arguments)), count) for count in (1, repeats)
-    )
-    return Side(result, {"seconds": seconds, "first_call_seconds": first.seconds})
+
+    def work() -> Any:
+        return jax.block_until_ready(program(*arguments))
+
+    seconds, result = timed(work)
+    return Side(work, result, {"first_call_seconds": seconds})
+
+
+def shortest(works: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
+    """The shortest time of each. They take turns, since a shared machine's speed drifts."""
+    return np.min([[timed(work).seconds for work in works] for _ in range(rounds)], 0).tolist()
+
+
+def race(*sides: Side, rounds: int = 9) -> list[dict[str, float]]:
+    """Each side's figures, with its `seconds`."""
+    times = shortest([side.work for side in sides], rounds)
+    return [{"seconds": time} | side.figures for side, time in zip(sides, times, strict=True)]
 
 
 def best_setting(
@@ -39,24 +53,22 @@ def best_setting(
 ) -> dict[str, Any]:
     """The choices and `threads` at which `make(**choices)()` is quickest. It sets the threads."""
 
-    def seconds(setting: dict[str, Any]) -> float:
-        torch.set_num_threads(setting["threads"])
-        return timed(make(**{name: setting[name] for name in choices}), 2).seconds
+    def prepared(threads: int, **chosen: Any) -> Callable[[], Any]:
+        work = make(**chosen)
+        return lambda: (torch.set_num_threads(threads), work())
 
     grid = {**choices, "threads": sorted({1, CORES})}
-    settings = (dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values()))
-    best = min(settings, key=seconds)
+    settings = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
+    best = settings[np.argmin(shortest([prepared(**each) for each in settings], 3))]
     torch.set_num_threads(best["threads"])
     return best
 
 
-def theirs(
-    make: Callable[..., Callable[[], Any]], *, repeats: int = 5, **choices: Sequence[Any]
-) -> Side:
-    """The time of the work that `make` returns, at its best setting."""
+def theirs(make: Callable[..., Callable[[], Any]], **choices: Sequence[Any]) -> Side:
+    """The work that `make` returns, at its best setting."""
     best = best_setting(make, **choices)
-    seconds, result = timed(make(**{name: best[name] for name in choices}), repeats)
-    return Side(result, {"seconds": seconds, **best})
+    work = make(**{name: best[name] for name in choices})
+    return Side(work, work(), best)
 
 
 def disagreement(what: str, found: Any, expected: Any, tolerance: float) -> float:
@@ -86,7 +98,7 @@ def matmul_rate() -> float:
         ours(jax.jit(jax.numpy.matmul), matrix, matrix),
         theirs(lambda: lambda: torch.from_numpy(matrix) @ torch.from_numpy(matrix)),
     )
-    return 2 * len(matrix) ** 3 / min(side.figures["seconds"] for side in sides)
+    return 2 * len(matrix) ** 3 / min(figures["seconds"] for figures in race(*sides))
 
 
 def scores(

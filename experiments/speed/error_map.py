@@ -15,7 +15,6 @@ import torch
 from experiments.common import Scores, Setting
 from experiments.speed import contest, recipe, subjects, twins
 from experiments.speed.exact_divergence import exact_diagonal
-from experiments.speed.timing import timed
 from ssluq import jacobian, networks
 
 TARGET = 0.03
@@ -49,7 +48,7 @@ def run(setting: Setting) -> Scores:
             probes = jacobian.Probes(period, draws=1)
             return jacobian.diagonal(key, lambda y: net(subjects.observed(y)), y, probes)
 
-        ours = contest.ours(jax.jit(estimate), key, net, y, repeats=2)
+        ours = contest.ours(jax.jit(estimate), key, net, y)
         if error(ours.result.value) <= TARGET:
             break
 
@@ -58,17 +57,22 @@ def run(setting: Setting) -> Scores:
         return lambda: next(means)
 
     best = contest.best_setting(make, channels_last=contest.LAYOUTS)
-    refine, times, reached = make(best["channels_last"]), [], np.inf
+    refine, count, reached = make(best["channels_last"]), 0, np.inf
     while reached > TARGET:
-        seconds, mean = timed(refine)
-        times.append(seconds)
+        mean, count = refine(), count + 1
         reached = error(twins.array(mean)[0])
 
+    def reach() -> None:
+        again = make(best["channels_last"])
+        for _ in range(count):
+            again()
+
+    figures = contest.race(ours, contest.Side(reach, mean, best), rounds=3)
     one_pass = contest.flops(refine)
     return contest.scores(
-        ours.figures | {"probes": period**2, "rms_error": error(ours.result.value)},
-        {"seconds": sum(times), "probes": len(times), "rms_error": reached, **best},
+        figures[0] | {"probes": period**2, "rms_error": error(ours.result.value)},
+        figures[1] | {"probes": count, "rms_error": reached},
         # Each is within the target of the exact diagonal, so their means are far closer.
         contest.disagreement("mean diagonals", mean.mean().item(), exact.mean(), 0.03),
-        ((period**2 + 1) * one_pass, (len(times) + 1) * one_pass),
+        ((period**2 + 1) * one_pass, (count + 1) * one_pass),
     )

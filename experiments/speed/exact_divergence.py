@@ -16,7 +16,6 @@ from deepinv.loss.sure import exact_div
 
 from experiments.common import Scores, Setting
 from experiments.speed import contest, recipe, subjects, twins
-from experiments.speed.timing import timed
 from ssluq import jacobian, networks
 
 _PIXELS_A_CALL = 16
@@ -58,9 +57,13 @@ def run(setting: Setting) -> Scores:
     best = contest.best_setting(make, channels_last=contest.LAYOUTS)
     twin, rows = model(best["channels_last"]), range(0, size, _ROW_STEP)
     runs = [(row, column) for row in rows for column in range(0, size, _PIXELS_A_CALL)]
-    seconds, sums = timed(lambda: [_sum_over_run(twin, image, *each) for each in runs])
+
+    def sample() -> list[float]:
+        return [_sum_over_run(twin, image, *each) for each in runs]
+
+    works = ours.work, sample, lambda: twin(image.clone().requires_grad_())
+    sums, (our_seconds, seconds, forward) = sample(), contest.shortest(works, 5)
     # One call on the whole image would need the forward pass only once.
-    forward = timed(lambda: twin(image.clone().requires_grad_()), 5).seconds
     seconds = (seconds - len(runs) * forward) * _ROW_STEP + forward
 
     expected = np.asarray(ours.result)[::_ROW_STEP].reshape(-1, _PIXELS_A_CALL).sum(1)
@@ -68,4 +71,4 @@ def run(setting: Setting) -> Scores:
     one_pass = contest.flops(lambda: twin(image))
     theirs = {"seconds": seconds, "sampled_share": 1 / _ROW_STEP, **best}
     work = (9**2 + 1) * one_pass, (math.prod(y.shape) + 1) * one_pass
-    return contest.scores(ours.figures, theirs, distance, work)
+    return contest.scores({"seconds": our_seconds} | ours.figures, theirs, distance, work)

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from experiments.common import Scores, Setting
 from experiments.speed import contest, subjects, twins
-from experiments.speed.timing import timed
 from ssluq import Observation, data, networks, noise, operators, score
 
 CHAINS = 16
@@ -83,13 +82,15 @@ def run(setting: Setting) -> Scores:
         prior = _score(net.params, channels_last)
         return lambda: _posterior(sampler, prior, *arguments)
 
-    ours = contest.ours(program(sampler), key, net, observation, repeats=3)
+    ours = contest.ours(program(sampler), key, net, observation)
     best = contest.best_setting(make, channels_last=contest.LAYOUTS)
-    seconds, samples = timed(make(best["channels_last"], sampler), 3)
+    sample = make(best["channels_last"], sampler)
+    theirs = contest.Side(sample, sample(), best)
+    figures = contest.race(ours, theirs)
 
     modes = make(best["channels_last"])().numpy(), program(cold)(key, net, observation)
     distance = contest.disagreement("chains without noise", *modes, 1e-3)
-    spreads = samples.numpy().var(0).mean(), ours.result.var(0).mean()
+    spreads = theirs.result.numpy().var(0).mean(), ours.result.var(0).mean()
     contest.disagreement("posterior variances", *spreads, 0.1)
     work = contest.flops(make(best["channels_last"])) * (sampler.steps + 1) / (cold.steps + 1)
-    return contest.scores(ours.figures, {"seconds": seconds, **best}, distance, (work, work))
+    return contest.scores(figures[0], figures[1], distance, (work, work))

@@ -37,7 +37,7 @@ def run(setting: Setting) -> Scores:
     magnitude = jax.numpy.asarray(subjects.picture(setting, size)[..., 0])
     y = operator(data.with_phase(key, magnitude))
     ours = contest.ours(jax.jit(_solve), operator, y)
-    any_mask = contest.ours(jax.jit(_solve), operators.mri(maps, mask), y).figures["seconds"]
+    any_mask = contest.ours(jax.jit(_solve), operators.mri(maps, mask), y)
 
     physics = deepinv.physics.MultiCoilMRI(
         twins.tensor(mask).float(), twins.images(maps[None]), img_size=(size, size)
@@ -56,5 +56,6 @@ def run(setting: Setting) -> Scores:
 
     theirs = contest.theirs(make)
     distance = contest.disagreement("solutions", twins.array(theirs.result), ours.result, 1e-2)
-    figures = ours.figures | {"any_mask_speedup": theirs.figures["seconds"] / any_mask}
-    return contest.scores(figures, theirs.figures, distance)
+    figures, general, peer = contest.race(ours, any_mask, theirs)
+    figures["any_mask_speedup"] = peer["seconds"] / general["seconds"]
+    return contest.scores(figures, peer, distance)

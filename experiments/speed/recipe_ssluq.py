@@ -8,7 +8,7 @@ import optax
 
 from experiments.speed import recipe
 from ssluq import Batch, methods, networks, noise, operators, training
-from ssluq.compiling import quick_jit
+from ssluq.compiling import lasting_jit, quick_jit
 
 
 def batch_of(ys: Any) -> Batch:
@@ -32,7 +32,7 @@ def train(
         return state, optax.incremental_update(state.net.params, carry[1], share)
 
     example = recipe.crops(np.random.default_rng(seed), noisy)
-    carry, program = quick_jit(start)(example), quick_jit(advance)
+    carry, program = quick_jit(start)(example), lasting_jit(advance, example.size)
 
     def step(*arguments: Any) -> None:
         nonlocal carry

@@ -10,22 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-clock = time.perf_counter
-
 
 class Timed(NamedTuple):
     seconds: float
     result: Any
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> Timed:
-    """The shortest of some runs. `work` must return only when its result is ready."""
-    times = []
-    for _ in range(repeats):
-        start = clock()
-        result = work()
-        times.append(clock() - start)
-    return Timed(min(times), result)
+def timed(work: Callable[[], Any]) -> Timed:
+    """`work` must return only when its result is ready."""
+    start = time.perf_counter()
+    result = work()
+    return Timed(time.perf_counter() - start, result)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Timed:

@@ -9,7 +9,7 @@ import torch
 from experiments.common import Scores, Setting
 from experiments.speed import contest, recipe, recipe_deepinv, recipe_ssluq, subjects, twins
 from ssluq import methods, networks, noise, training
-from ssluq.compiling import quick_jit
+from ssluq.compiling import lasting_jit, quick_jit
 
 
 class _GivenProbe(noise.Gaussian):
@@ -42,7 +42,7 @@ def _one_size(setting: Setting, width: int, count: int, size: int) -> Scores:
     net = subjects.random_net(module, batch[0])
     trainer, key = training.Trainer(methods.SURE(), module, 1e-4), jax.random.key(setting.seed)
     state = quick_jit(trainer.init)(key, batch[0]).replace(net=net)
-    ours = contest.ours(quick_jit(trainer.step), state, key, 0.2, batch)
+    ours = contest.ours(lasting_jit(trainer.step, ys.size), state, key, 0.2, batch)
 
     def make(channels_last: bool) -> Callable[[], None]:
         model, y = twins.Denoiser(net.params, recipe.SIGMA, channels_last), twins.images(ys)
@@ -50,10 +50,11 @@ def _one_size(setting: Setting, width: int, count: int, size: int) -> Scores:
         return lambda: recipe_deepinv.descend(model, optimiser, loss(model, y), 1e-4)
 
     theirs = contest.theirs(make, channels_last=contest.LAYOUTS)
+    figures = contest.race(ours, theirs)
     channels_last = bool(theirs.figures["channels_last"])
     distance = _compare_gradients(net, ys, channels_last)
     work = contest.flops(make(channels_last))
-    return contest.scores(ours.figures, theirs.figures, distance, (work, work))
+    return contest.scores(figures[0], figures[1], distance, (work, work))
 
 
 def run(setting: Setting) -> Scores:

@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from flax import struct
 
-from ssluq.compiling import quick_jit
+from ssluq.compiling import lasting_jit, quick_jit
 from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch
@@ -79,7 +79,7 @@ class Run(struct.PyTreeNode):
 
 def start(key: jax.Array, trainer: Trainer, task: Task) -> Run:
     """An untrained network."""
-    state = _programs(trainer)[0](key, task.draw(np.random.default_rng(0)))
+    state = _init(trainer, key, task.draw(np.random.default_rng(0)))
     history = np.full((ROUNDS + 1, 3), np.nan)
     history[0] = 0, np.nan, task.validate(state.net)
     return Run(state, state.net, state.net, history, np.ones(1))
@@ -98,7 +98,7 @@ def train_for(
     With `steps` it takes that many, and the result does not depend on the machine unless time
     runs out first. The clock leaves out compilation. To resume, pass the last runs yielded.
     """
-    step = _programs(trainer)[1]
+    step = _step(trainer, _parts(tasks[0].draw(np.random.default_rng(0)))[0].stacked.y.size)
     key = jax.random.key(seed)
     # Two programs that each need every device could wait on each other for ever.
     turn = threading.Lock() if len(trainer.devices) > 1 else contextlib.nullcontext()
@@ -149,8 +149,13 @@ def concluded(trainer: Trainer, task: Task, runs: Sequence[Run]) -> Method:
     return trainer.method.concluded(float(loss), _parts(task.draw(np.random.default_rng(0)))[0][0])
 
 
+@functools.partial(quick_jit, static_argnums=0)
+def _init(trainer: Trainer, key: jax.Array, examples: Examples) -> State:
+    return trainer.init(key, _parts(examples)[0][0])
+
+
 @functools.cache
-def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
+def _step(trainer: Trainer, entries: int) -> Callable:
     def step(
         state: State,
         average: Net,
@@ -166,6 +171,4 @@ def _programs(trainer: Trainer) -> tuple[Callable, Callable]:
         net = optax.incremental_update(moved.net, state.net, caution)
         return moved.replace(net=net), averaged(average, net, count), loss
 
-    return quick_jit(lambda key, examples: trainer.init(key, _parts(examples)[0][0])), quick_jit(
-        step
-    )
+    return lasting_jit(step, entries)
