@@ -104,7 +104,9 @@ def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -
     operator, shows up as a radius of the order of the image. Not for use under `jit`: the
     result sets a shape.
     """
-    _, jvp = jax.linearize(function, x)
+    # Compiled convolutions may round in a way that reaches past their kernel.
+    with jax.disable_jit():
+        _, jvp = jax.linearize(function, x)
     sizes = np.array(x.shape[:2])
     furthest = 0
     for pixel in [

@@ -18,9 +18,8 @@ from jax.interpreters import ad, batching, mlir
 from ssluq.networks import winograd
 
 # The fewest channels, and products for one tap, at which Winograd's form repays its transforms
-# and their compilation. The two gradients share a transform, so they gain soonest. Tangents never
-# use it: its rounding would leak past a network's radius.
-_WINOGRAD_FROM = {"value": (24, 2**21), "tangent": (math.inf, 0), "gradient": (16, 2**17)}
+# and their compilation. The two gradients share a transform, so they gain soonest.
+_WINOGRAD_FROM = {"value": (24, 2**21), "tangent": (24, 2**21), "gradient": (16, 2**17)}
 _THIN_CHANNELS, _THIN_PIXELS = 4, 2**14
 
 
@@ -121,7 +120,12 @@ def _bilinear(
         y = primitive.bind(lax.collapse(x, 0, 2), arguments[1], role=role)
         return y.reshape(*x.shape[:2], *y.shape[1:]), 0
 
-    primitive.def_impl(jax.jit(fastest, static_argnames="role"))
+    def eager(a: jax.Array, b: jax.Array, role: str) -> jax.Array:
+        # `jacobian.radius` needs exact zeros, and Winograd's rounding spreads over a tile.
+        return direct(a, b) if role == "tangent" else jitted(a, b, role)
+
+    jitted = jax.jit(fastest, static_argnums=2)
+    primitive.def_impl(eager)
     primitive.def_abstract_eval(abstract)
     mlir.register_lowering(primitive, mlir.lower_fun(fastest, multiple_results=False))
     ad.defjvp(primitive, along_first, along_second)

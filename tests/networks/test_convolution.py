@@ -85,7 +85,7 @@ def test_wide_layers_have_the_plain_gradient_and_an_exactly_local_jacobian():
     x, kernel = normal(1, 37, 38, 40), normal(3, 3, 40, 41) / 20
     run = jax.jit(gradient, static_argnums=0)
     assert_close(run(convolution.correlate, x, kernel), run(plain, x, kernel))
-    layer = lambda image: convolution.correlate(image[None], kernel)[0]
+    layer = jax.jit(lambda image: convolution.correlate(image[None], kernel)[0])
     assert jacobian.radius(jax.random.key(0), layer, x[0], trials=1) == 1
 
 
