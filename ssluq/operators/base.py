@@ -42,7 +42,7 @@ class Operator(struct.PyTreeNode):
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return jax.eval_shape(self.measure, jax.ShapeDtypeStruct(self.shape, float)).shape
+        return jax.eval_shape(lambda: self.measure(jnp.zeros(self.shape))).shape
 
     @property
     def support(self) -> jax.Array:
