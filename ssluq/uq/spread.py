@@ -53,7 +53,8 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     sizes *= jnp.asarray(observation.operator.field_of_view)[..., None]
     if observation.operator.complete:
         return sizes
-    missing = 1 - observation.operator.leverage
+    # The zero makes the next FFT wait for the last. On two cores, XLA can deadlock on two at once.
+    missing = 1 - observation.operator.leverage + 0 * detail[-1].ravel()[0]
     places = 1 - missing, missing, missing * smooth(missing, 1.5)[0] ** 3
     return jnp.concatenate([place[..., None] * sizes for place in places], -1)
 
