@@ -9,12 +9,12 @@
 set -euo pipefail
 
 clone=$(cd "$(dirname "$0")/.." && pwd)
-python=${PYTHON:-python3}
+python=${PYTHON:-python$(<"$clone/.python-version")}
 venv=${SSLUQ_VENV:-$clone/.venv}
 
 if [[ ! -e $venv/.installed ]]; then
-  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    echo "tpu_worker: needs Python 3.11 or later; name one in PYTHON" >&2
+  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 13))'; then
+    echo "tpu_worker: needs Python 3.13 or 3.14; name one in PYTHON" >&2
     exit 2
   fi
   "$python" -m venv "$venv"

@@ -63,9 +63,7 @@ def quick_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    elif jax.__version_info__ >= (0, 12):
+    if jax.__version_info__ >= (0, 12):
         options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
         options |= _LESS_MEMORY
     return options

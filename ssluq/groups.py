@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq import fft
+
 
 class Group(struct.PyTreeNode):
     """The group with one element, the identity. Subclasses override `apply` and `invert`."""
@@ -120,7 +122,7 @@ def _shear(x: jax.Array, slope: jax.Array) -> jax.Array:
     frequency = jnp.fft.rfftfreq(height).at[-1].multiply(height % 2)
     phase = jnp.outer(frequency, slope * (jnp.arange(width) - (width - 1) / 2))
     ramp = jnp.expand_dims(jnp.exp(-2j * jnp.pi * phase), range(2, x.ndim))
-    return jnp.fft.irfft(ramp * jnp.fft.rfft(x, axis=0), height, axis=0)
+    return fft.irfftn(ramp * fft.rfftn(x, [0]), [height], [0])
 
 
 class Product(Group):

@@ -1,14 +1,11 @@
 """Flax linen networks. Any module that maps an `Observation` to an image works in their place."""
 
-from ssluq.networks import colab
 from ssluq.networks.blind import BlindDeblurrer
 from ssluq.networks.cascade import Cascade
 from ssluq.networks.conditional import ImageScoreNetwork, ScoreNetwork
 from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
-
-colab.mend_flax()
 
 __all__ = [
     "BlindDeblurrer",

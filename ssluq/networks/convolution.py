@@ -65,7 +65,7 @@ def _adjoint(kernel: jax.Array) -> jax.Array:
 def _winograd_pays(x: jax.Array, outputs: int, role: str) -> bool:
     channels, products = _WINOGRAD_FROM[role]
     return (
-        # Earlier versions drop the barriers between its passes, and run it many times slower.
+        # jax 0.11 drops the barriers between its passes, and runs it many times slower.
         jax.__version_info__ >= (0, 12)
         and x.dtype.itemsize >= 4
         and min(x.shape[-1], outputs) >= channels

@@ -10,6 +10,7 @@ from flax import struct
 from jax.typing import ArrayLike
 from scipy.fft import next_fast_len
 
+from ssluq import fft
 from ssluq.errors import InputError
 from ssluq.operators.base import Array, Operator
 
@@ -38,7 +39,8 @@ class Blur(Operator):
         ]
         wrapped = padded.reshape(folds).sum(tuple(range(0, len(folds), 2)))
         centre = [-(length // 2) for length in self.kernel.shape]
-        return jnp.fft.rfftn(jnp.roll(wrapped, centre, tuple(range(len(sizes)))))
+        axes = tuple(range(len(sizes)))
+        return fft.rfftn(jnp.roll(wrapped, centre, axes), axes)
 
     @property
     def norm(self) -> ArrayLike:
@@ -52,8 +54,8 @@ class Blur(Operator):
 
     def _filter(self, x: jax.Array, transfer: jax.Array) -> jax.Array:
         axes = tuple(range(self.kernel.ndim))
-        spectrum = jnp.expand_dims(transfer, range(len(axes), x.ndim)) * jnp.fft.rfftn(x, axes=axes)
-        return jnp.fft.irfftn(spectrum, x.shape[:2], axes)
+        spectrum = jnp.expand_dims(transfer, range(len(axes), x.ndim)) * fft.rfftn(x, axes)
+        return fft.irfftn(spectrum, x.shape[:2], axes)
 
     @property
     def _kept(self) -> tuple[slice, ...]:

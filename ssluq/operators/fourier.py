@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ssluq import fft
 from ssluq.errors import InputError
 from ssluq.operators.base import Operator
 
@@ -68,12 +69,12 @@ class Mri(Operator):
 
     def measure(self, x: jax.Array) -> jax.Array:
         before, after = self._factors()
-        return to_real(jnp.moveaxis(after * jnp.fft.fft2(before * to_complex(x)), 0, 2))
+        return to_real(jnp.moveaxis(after * fft.fftn(before * to_complex(x), (1, 2)), 0, 2))
 
     def adjoint(self, y: jax.Array) -> jax.Array:
         before, after = self._factors()
         kspace = jnp.moveaxis(to_complex(jnp.where(self.mask, y, 0)), 2, 0)
-        coils = jnp.fft.ifft2(after.conj() * kspace, norm="forward")
+        coils = fft.ifftn(after.size * after.conj() * kspace, (1, 2))
         return to_real((before.conj() * coils).sum(0))
 
     def normal(self, x: jax.Array) -> jax.Array:
@@ -83,8 +84,8 @@ class Mri(Operator):
         # which it is constant, the transform and its inverse cancel.
         (before, _), mask = self._factors(), jnp.asarray(self.mask)[..., 0, 0]
         axes = [axis for axis in (-2, -1) if mask.shape[axis] > 1]
-        kspace = mask * jnp.fft.fftn(before * to_complex(x), axes=axes)
-        return to_real((before.conj() * jnp.fft.ifftn(kspace, axes=axes)).sum(0))
+        kspace = mask * fft.fftn(before * to_complex(x), axes)
+        return to_real((before.conj() * fft.ifftn(kspace, axes)).sum(0))
 
 
 def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:

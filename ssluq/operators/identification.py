@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ssluq import fft
 from ssluq.errors import InputError
 
 # All three are in units of σ². Noise adds a roughness penalty of 1, which favours smooth kernels;
@@ -28,19 +29,24 @@ def kernels_of_pair(
     shape = ys.shape[1:]
     if ys.ndim != 3 or len(ys) != 2 or min(shape) < 2 * size:
         raise InputError(f"needs two grey images of twice the kernel's side, not {ys.shape}")
+
+    def spectrum(x: jax.Array) -> jax.Array:
+        padding = [(0, whole - part) for whole, part in zip(shape, x.shape[-2:], strict=True)]
+        return fft.rfftn(jnp.pad(x, [(0, 0)] * (x.ndim - 2) + padding), (-2, -1))
+
     # Slopes have a flatter spectrum than images, so the iteration converges sooner.
     slopes = jnp.stack([jnp.diff(ys, axis=1)[:, :, :-1], jnp.diff(ys, axis=2)[:, :-1]], 1)
-    crossed = jnp.fft.rfft2(jnp.stack([slopes[1], -slopes[0]]), shape)
+    crossed = spectrum(jnp.stack([slopes[1], -slopes[0]]))
     valid = np.pad(np.ones(np.subtract(shape, size), np.float32), (size - 1, 1))
     radii = np.sum((np.indices((size, size)) - size // 2) ** 2, axis=0)
 
     def curvature(kernels: jax.Array) -> jax.Array:
-        misfit = jnp.fft.irfft2(jnp.sum(crossed * jnp.fft.rfft2(kernels, shape)[:, None], 0), shape)
-        spectra = jnp.sum(crossed.conj() * jnp.fft.rfft2(valid * misfit), 1)
+        misfit = fft.irfftn(jnp.sum(crossed * spectrum(kernels)[:, None], 0), shape, (-2, -1))
+        spectra = jnp.sum(crossed.conj() * spectrum(valid * misfit), 1)
         padded = jnp.pad(kernels, ((0, 0), (1, 1), (1, 1)))
         roughness = -jnp.diff(padded[:, :, 1:-1], 2, axis=1) - jnp.diff(padded[:, 1:-1], 2, axis=2)
         rewards = jnp.square(sigma) * (_NOISE_CORRECTION * roughness + _THINNESS * kernels)
-        return jnp.fft.irfft2(spectra, shape)[:, :size, :size] / valid.sum() - rewards
+        return fft.irfftn(spectra, shape, (-2, -1))[:, :size, :size] / valid.sum() - rewards
 
     start = jnp.stack([jax.nn.softmax(-radii / (size / 6) ** 2, (0, 1))] * 2)
     strongest = jax.lax.fori_loop(

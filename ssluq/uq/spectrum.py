@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssluq import fft
 from ssluq.groups import Group
 from ssluq.linalg import divide
 from ssluq.observation import Batch, Observation
@@ -22,7 +23,7 @@ _ROUNDS = 6
 
 def power(x: jax.Array) -> jax.Array:
     """The power at each frequency of the first two axes, averaged over channels."""
-    spectrum = jnp.fft.fftn(x, axes=range(min(x.ndim, 2)), norm="ortho")
+    spectrum = fft.fftn(x, range(min(x.ndim, 2))) / np.sqrt(np.prod(x.shape[:2]))
     return jnp.mean(jnp.abs(spectrum) ** 2, tuple(range(2, x.ndim)))
 
 
@@ -46,6 +47,6 @@ def match(key: jax.Array, observations: Batch, signals: jax.Array, group: Group)
         real, copies = jnp.zeros((2, bands.max() + 1)).at[:, bands].add(totals)
         gain = jnp.where(bands <= _HIGHEST_FREQUENCY, jnp.sqrt(divide(real, copies))[bands], 1)
         gain = jnp.expand_dims(gain, range(gain.ndim, signals.ndim - 1))
-        return jnp.fft.ifftn(gain * jnp.fft.fftn(signals, axes=axes), axes=axes).real
+        return fft.ifftn(gain * fft.fftn(signals, axes), axes).real
 
     return jax.lax.fori_loop(0, _ROUNDS, step, signals)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import slice_in_dim
 
+from ssluq import fft
 from ssluq.linalg import divide
 from ssluq.observation import Observation
 
@@ -22,9 +23,9 @@ def smooth(x: jax.Array, *widths: float) -> jax.Array:
     frequencies = [*map(np.fft.fftfreq, sizes[:-1]), np.fft.rfftfreq(sizes[-1])]
     radius = sum(f**2 for f in np.meshgrid(*frequencies, indexing="ij"))
     transfers = np.exp(-2 * np.pi**2 * np.multiply.outer(np.square(widths), radius))
-    spectrum = jnp.fft.rfftn(x, axes=range(len(sizes)))
+    spectrum = fft.rfftn(x, range(len(sizes)))
     filtered = jnp.expand_dims(transfers, range(3, x.ndim + 1)) * spectrum
-    return jnp.maximum(jnp.fft.irfftn(filtered, sizes, range(1, len(sizes) + 1)), 0)
+    return jnp.maximum(fft.irfftn(filtered, sizes, range(1, len(sizes) + 1)), 0)
 
 
 def _edges(x: jax.Array) -> jax.Array:
@@ -53,8 +54,7 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     sizes *= jnp.asarray(observation.operator.field_of_view)[..., None]
     if observation.operator.complete:
         return sizes
-    # The zero makes the next FFT wait for the last. On two cores, XLA can deadlock on two at once.
-    missing = 1 - observation.operator.leverage + 0 * detail[-1].ravel()[0]
+    missing = 1 - observation.operator.leverage
     places = 1 - missing, missing, missing * smooth(missing, 1.5)[0] ** 3
     return jnp.concatenate([place[..., None] * sizes for place in places], -1)
 
