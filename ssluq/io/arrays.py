@@ -13,9 +13,9 @@ import numpy as np
 from ssluq.errors import InputError
 from ssluq.io import formats
 from ssluq.io.formats import axes as layout
-from ssluq.io.formats import canonical
+from ssluq.io.formats import canonical, cfl
 from ssluq.io.formats.canonical import ImageFile
-from ssluq.io.formats.stored import NUMERIC_KINDS, Stored, shape_text
+from ssluq.io.formats.stored import NUMERIC_KINDS, ChoiceError, Stored, shape_text
 
 __all__ = [
     "FORMATS",
@@ -24,6 +24,8 @@ __all__ = [
     "output_path",
     "read_array",
     "read_images",
+    "read_maps",
+    "split_key",
     "stem",
     "write_images",
 ]
@@ -67,12 +69,24 @@ def list_files(path: Path | str) -> list[Path]:
         return files
 
 
+def split_key(path: Path | str) -> tuple[Path, str | None]:
+    """The file and the array's name in `FILE:NAME`. A colon in a real path is part of the path."""
+    text = str(path)
+    ends = [index for index, mark in enumerate(f"{text}:") if mark == ":"]
+    end = next((end for end in reversed(ends) if Path(text[:end]).is_file()), len(text))
+    return Path(text[:end]), text[end + 1 :] or None
+
+
 def read_array(path: Path | str, key: str | None = None) -> np.ndarray:
-    """A mask, kernel, matrix or vector, in its own type and in the axis order its author saw."""
-    path = Path(path)
+    """A mask, kernel, matrix or vector, in its own type and in the axis order its author saw.
+
+    In a file that holds several, `key` names the array, and so does a path of `FILE:NAME`.
+    """
+    path, key = split_key(path) if key is None else (Path(path), key)
     with _blaming(path):
-        stored = _read(path, key)
+        stored = _read(path, key, naming=f"{path.name}:NAME")
         array = stored.array
+        _check_finite(array)
         if "C" in stored.axes and formats.MODULES[formats.suffix(path)] in ("picture", "tiff"):
             planes = layout.to_planes(array, stored.axes)
             planes = canonical.without_redundant_channels(planes, stored.has_alpha)
@@ -91,13 +105,28 @@ def read_images(
         key: Which array, in a file that holds several.
         axes: One letter for each stored axis, overriding the file's own and any guess.
         kind: "image"; "kspace", where C counts coils and a real array's last axis of 2 holds the
-            real and imaginary parts; or "signals", where the first axis counts examples.
+            real and imaginary parts; or "signals", where the first axis counts examples. Only an
+            image may hold NaN or infinity.
     """
     path = Path(path)
     with _blaming(path):
         if kind not in KINDS:
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-        return canonical.from_stored(path, _read(path, key), axes, kind)
+        stored = _read(path, key)
+        if kind != "image":
+            _check_finite(stored.array)
+        return canonical.from_stored(path, stored, axes, kind)
+
+
+def read_maps(path: Path | str, kspace: ImageFile, axes: str | None = None) -> np.ndarray:
+    """The coil maps of `kspace` as (N, H, W, coils), from a file or `FILE:NAME`."""
+    path, key = split_key(path)
+    with _blaming(path):
+        stored = _read(path, key, naming=f"{path.name}:NAME")
+        _check_finite(stored.array)
+        if formats.suffix(path) == ".cfl":
+            cfl.check_one_set(stored, kspace.shape)
+        return canonical.from_stored(path, stored, axes, "kspace").images
 
 
 def output_path(stem_path: Path, like: ImageFile, format: str | None = None) -> Path:
@@ -165,23 +194,30 @@ def _check_file(path: Path) -> None:
         raise InputError("the file is empty")
 
 
-def _read(path: Path, key: str | None) -> Stored:
+def _read(path: Path, key: str | None, naming: str = "--key") -> Stored:
     _check_file(path)
-    stored: Stored = formats.module(path).read(path, key)
+    try:
+        stored: Stored = formats.module(path).read(path, key)
+    except ChoiceError as error:
+        raise InputError(f"{error}; choose one with {naming}: {error.choices}") from None
     array = stored.array
     if array.dtype.kind not in NUMERIC_KINDS:
         raise InputError(f"holds non-numeric values of type {array.dtype}")
     if array.size == 0:
         raise InputError(f"holds an empty array of shape {shape_text(array.shape)}")
+    return stored
+
+
+def _check_finite(array: np.ndarray) -> None:
     if array.dtype.kind in "fc" and (bad := array.size - np.count_nonzero(np.isfinite(array))):
         raise InputError(f"has NaN or infinity in {bad} of its {array.size} values")
-    return stored
 
 
 def _check_fits(suffix: str, images: np.ndarray, like: ImageFile) -> None:
     if suffix == ".png":
         obstacles = {
             "a stack": len(images) > 1,
+            "NaN or infinity": not np.isfinite(images[:1]).all(),
             "complex values": np.iscomplexobj(images),
             f"{images.shape[-1]} channels": images.shape[-1] not in (1, 3),
             f"{like.dtype} values": like.dtype not in (np.bool_, np.uint8, np.uint16),

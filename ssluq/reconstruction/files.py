@@ -38,7 +38,8 @@ def read(config: Config, fallback_sigma: float | None = None) -> tuple[list[Imag
 
 def _list(config: Config, source: Path) -> list[Path]:
     # A mask or kernel that lies in the input folder is no measurement.
-    others = {Path(path).resolve() for name in OPERATOR_FILES if (path := getattr(config, name))}
+    given = [path for name in OPERATOR_FILES if (path := getattr(config, name))]
+    others = {arrays.split_key(path)[0].resolve() for path in given}
     paths = arrays.list_files(source)
     return [path for path in paths if path.resolve() not in others] or paths
 
@@ -105,7 +106,7 @@ def _maps(config: Config, file: ImageFile) -> np.ndarray:
     if config.maps is None:
         with blaming(file.path):
             return mri.coil_maps(file.images, _kspace_mask(config, file))
-    return arrays.read_images(config.maps, None, config.axes, "kspace").images
+    return arrays.read_maps(config.maps, file, config.axes)
 
 
 def _read_vectors(
@@ -148,11 +149,13 @@ def fingerprint(
     )
     if config.second is not None:
         settings["second"] = digest([scan.second.digest.encode() for scan in scans if scan.second])
-    for name in (*OPERATOR_FILES, "model"):
-        if (path := settings[name]) is not None:
-            settings[name] = digest(
-                [Path(path, "model.json" if name == "model" else "").read_bytes()]
-            )
+    for name in OPERATOR_FILES:
+        if settings[name] is not None:
+            # The array, and not its file, which may hold others or link to another file.
+            array = arrays.read_array(settings[name])
+            settings[name] = digest([f"{array.dtype}{array.shape}".encode(), array.tobytes()])
+    if config.model is not None:
+        settings["model"] = digest([Path(config.model, "model.json").read_bytes()])
     return settings
 
 

@@ -13,6 +13,9 @@ from ssluq.operators.lines import as_lines
 from ssluq.reconstruction.checks import as_real, checked, fit_mask
 from ssluq.reconstruction.scans import GlobalScan, Scan, Units
 
+# Measured heads have 0.86 or more along both axes; noise, or a radial scan's spokes, 0.15 or less.
+_CLEAR_CONCENTRATION = 0.35
+
 
 def mri_scan(
     name: str,
@@ -77,7 +80,39 @@ def _slices(kspace: ArrayLike) -> np.ndarray:
     slices = checked(kspace[None] if kspace.ndim == 3 else kspace, 4)
     if not np.iscomplexobj(slices):
         raise InputError("is real, but k-space is complex")
+    _check_centred_grid(slices)
     return slices
+
+
+def _check_centred_grid(slices: np.ndarray) -> None:
+    """On a centred Cartesian grid, power gathers in the middle of both axes.
+
+    Every spoke or spiral arm meets the centre, so there it gathers along the readout alone.
+    """
+    power = sum(np.square(np.abs(each), dtype=float).sum(axis=-1) for each in slices)
+    profiles = [np.sum(power, axis=axis) for axis in (1, 0)]
+    least, most = sorted(map(_concentration, profiles))
+    if most < _CLEAR_CONCENTRATION:  # Noise, or a few points, look alike on any trajectory.
+        return
+    if least < most / 3:
+        raise InputError(
+            "is not Cartesian k-space: its lines all have much the same power, as radial spokes "
+            "and spiral arms do. Only Cartesian k-space is supported"
+        )
+    peak = tuple(int(profile.argmax()) for profile in profiles)
+    shape = slices.shape[1:3]
+    if any(abs(index - size // 2) > size / 4 for index, size in zip(peak, shape, strict=True)):
+        raise InputError(
+            f"is not centred k-space: its power peaks at {peak} of {shape}. Apply fftshift, or "
+            "pad a partial echo with zeros"
+        )
+
+
+def _concentration(profile: np.ndarray) -> float:
+    """0 if the measured lines have equal power, and 1 if the strongest quarter have it all."""
+    lines = np.sort(profile[profile > 0])
+    weaker = lines[: max(3 * len(lines) // 4, 1)]
+    return float(1 - weaker.mean() / lines.mean())
 
 
 def coil_maps(kspace: ArrayLike, mask: ArrayLike | None) -> np.ndarray:

@@ -158,7 +158,6 @@ def test_nothing_is_overwritten_or_left_behind(saved, tmp_path, format, taken):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (np.array([1, np.nan, np.inf, 4]), "NaN or infinity in 2 of its 4"),
         (np.array([{}, {}]), "pickled"),
         (np.array(["a", "b"]), "non-numeric"),
         (np.zeros((0, 4)), "empty array"),
@@ -169,6 +168,38 @@ def test_nothing_is_overwritten_or_left_behind(saved, tmp_path, format, taken):
 def test_bad_values_are_named(saved, data, cause):
     with pytest.raises(InputError, match=rf"input\.npy: .*{cause}"):
         arrays.read_images(saved(data))
+
+
+@pytest.mark.parametrize("format", [each for each in arrays.FORMATS if each != "png"])
+def test_unmeasured_pixels_pass_in_and_out(saved, tmp_path, format):
+    data = ramp(5, 7)
+    data[0, :3] = np.nan, np.inf, -np.inf
+    file = arrays.read_images(saved(np.stack([data] * 3, axis=-1, dtype=float)))
+    np.testing.assert_array_equal(file.images, data[None, ..., None], strict=True)
+    output = arrays.write_images(tmp_path / "out", file.images, file, format)
+    np.testing.assert_array_equal(arrays.read_images(output).images.real, file.images)
+
+
+def test_png_refuses_nan(saved, tmp_path):
+    with pytest.raises(InputError, match="PNG cannot hold NaN"):
+        arrays.output_path(tmp_path / "out", arrays.read_images(saved([[1, np.nan]] * 2)), "png")
+    file = arrays.read_images(saved(ramp(5, 7, dtype="u1")))
+    with pytest.raises(InputError, match="PNG cannot hold NaN"):
+        arrays.write_images(tmp_path / "out", file.images * np.nan, file, "png")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        arrays.read_array,
+        lambda path: arrays.read_images(path, kind="kspace"),
+        lambda path: arrays.read_images(path, kind="signals"),
+        lambda path: arrays.read_maps(path, arrays.read_images(path)),
+    ],
+)
+def test_only_images_may_hold_nan(saved, read):
+    with pytest.raises(InputError, match=r"input\.npy: has NaN or infinity in 2 of its 4"):
+        read(saved([[1, np.nan], [np.inf, 4]]))
 
 
 def test_bad_paths_are_named(tmp_path):

@@ -37,8 +37,8 @@ def test_a_key_is_needed_only_among_several_arrays(tmp_path, suffix):
     np.testing.assert_array_equal(read_array(output, "noisy"), -MATRIX)
     SAVERS[suffix](path, {"a": MATRIX, "b": MATRIX.T})
     with pytest.raises(InputError, match=r"--key: a \(2x3\), b \(3x2\)"):
-        read_array(path)
-    with pytest.raises(InputError, match="no numeric array 'c'; --key can be a"):
+        read_images(path)
+    with pytest.raises(InputError, match=f"no numeric array 'c'; choose one with {path.name}:NAME"):
         read_array(path, "c")
     np.testing.assert_array_equal(read_array(path, "b"), MATRIX.T)
 

@@ -55,7 +55,7 @@ def without_redundant_channels(planes: np.ndarray, has_alpha: bool) -> np.ndarra
     """Drop alpha, and the copies in grey saved as RGB, whose noise would be counted three times."""
     planes = planes[..., :-1] if has_alpha else planes
     is_grey = planes.shape[-1] == 3 and all(
-        np.array_equal(planes[..., 0], planes[..., channel]) for channel in (1, 2)
+        np.array_equal(planes[..., 0], planes[..., channel], equal_nan=True) for channel in (1, 2)
     )
     return planes[..., :1] if is_grey else planes
 

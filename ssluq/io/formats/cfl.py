@@ -9,6 +9,7 @@ from ssluq.errors import InputError
 from ssluq.io.formats.axes import to_planes, volume_axes
 from ssluq.io.formats.stored import Header, Stored, check_size, shape_text
 
+MAPS_DIMENSION = 4
 SLICE_DIMENSION = 13
 
 
@@ -37,6 +38,15 @@ def _dimensions(header: Path) -> list[int]:
     while len(words) > 1 and words[-1] == "1":  # BART pads to 16 dimensions.
         words.pop()
     return [int(word) for word in words]
+
+
+def check_one_set(maps: Stored, kspace_shape: tuple[int, ...]) -> None:
+    """Refuse ESPIRiT's further sets of maps, which would pass for the maps of further slices."""
+    sets = maps.array.shape[MAPS_DIMENSION : MAPS_DIMENSION + 1]
+    if sets not in ((), (1,), kspace_shape[MAPS_DIMENSION : MAPS_DIMENSION + 1]):
+        raise InputError(
+            f"has {sets[0]} sets of maps, and only one can be used; make one with bart ecalib -m1"
+        )
 
 
 def write(path: Path, stored: Stored) -> None:

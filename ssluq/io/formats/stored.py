@@ -47,6 +47,14 @@ class Entry(NamedTuple):
     load: Callable[[], np.ndarray]
 
 
+class ChoiceError(InputError):
+    """The array to read is not settled. Only the caller knows how its user names one."""
+
+    def __init__(self, fault: str, choices: str) -> None:
+        super().__init__(fault)
+        self.choices = choices
+
+
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
@@ -67,9 +75,9 @@ def choose(entries: Mapping[str, Entry], key: str | None) -> str:
     elif not names:
         raise InputError("holds no numeric array (scalars, text and pickled objects are not read)")
     elif key is not None:
-        raise InputError(f"has no numeric array {key!r}; --key can be {listing}")
+        raise ChoiceError(f"has no numeric array {key!r}", listing)
     elif len(names) > 1:
-        raise InputError(f"holds several arrays; choose one with --key: {listing}")
+        raise ChoiceError("holds several arrays", listing)
     else:
         name = names[0]
     check_size(entries[name].shape)
