@@ -10,6 +10,7 @@ from pathlib import Path
 
 from launch.task import Task
 from ssluq.cli import main as cli
+from ssluq.cli.parsing import with_home
 from ssluq.errors import InputError
 
 
@@ -71,7 +72,7 @@ def plan(command: Sequence[str], over: Sequence[str] = (), shards: int = 1) -> S
     roots = [each.partition("=")[2] for each in given if each.startswith(f"--{flag}=")]
     if len(roots) != 1 or not roots[0]:
         raise InputError(f"the command needs one --{flag}=DIR")
-    root = Path(roots[0]).absolute()
+    root = Path(with_home(roots[0])).absolute()
     given = [each for each in given if not each.startswith(f"--{flag}=")]
     axes = _axes(over)
     names = {each.lstrip("-").partition("=")[0] for each in given if each.startswith("-")}

@@ -1,7 +1,12 @@
 """Less time spent compiling: a quicker `jax.jit`, and a cache that lasts between runs."""
 
+import contextlib
 import functools
+import glob
 import os
+import re
+import stat
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +18,7 @@ _CACHE_SETTINGS = {
     "jax_persistent_cache_min_compile_time_secs": 0.05,
     "jax_compilation_cache_max_size": 2**30,
 }
+_UNREADABLE = "Error reading persistent compilation cache entry for '(.+?)': "
 # Scratch memory over 32 MB is mapped afresh for each call, at about 0.6 ms a megabyte. A training
 # step needs that much from about `_LARGE_BATCH` measurements.
 _LESS_MEMORY = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
@@ -20,7 +26,7 @@ _LARGE_BATCH = 2**14
 
 
 def use_cache() -> None:
-    """Keeps compiled programs in `ssluq` under the user's cache folder, if that can be written.
+    """Keeps compiled programs in `ssluq` under the user's cache folder, if only they can write it.
 
     It changes global settings, so it is for a program's `main`, before anything is compiled. A
     folder of the user's own, or JAX_ENABLE_COMPILATION_CACHE=false, leaves every setting alone.
@@ -32,16 +38,43 @@ def use_cache() -> None:
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssluq"
-        # Whoever can write to the cache can run code as its user.
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return
-    if not os.access(folder, os.W_OK):
+    if not (os.access(folder, os.W_OK) and _is_private(folder)):
         return
+    _replace_unreadable_entries(folder)
     jax.config.update("jax_compilation_cache_dir", str(folder))
     for name, value in _CACHE_SETTINGS.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def _is_private(folder: Path) -> bool:
+    """Whoever can write to the cache can run code as its user."""
+    if os.name != "posix":  # Windows reports no owner, and keeps a home folder to its user.
+        return True
+    status = folder.stat()
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _replace_unreadable_entries(folder: Path) -> None:
+    """JAX warns of an entry that a kill cut short, then compiles, but never writes over it.
+
+    The warning is its only public sign. Once the entry is removed, that same compilation is saved.
+    """
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *rest: Any, **named: Any) -> None:
+        if found := re.match(_UNREADABLE, str(message)):
+            with contextlib.suppress(OSError):
+                for entry in folder.glob(f"{glob.escape(found[1])}-*"):
+                    entry.unlink(missing_ok=True)
+                return
+        show(message, *rest, **named)
+
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.showwarning = remove_or_show
 
 
 def quick_jit(function: Callable[..., Any], **rest: Any) -> Callable[..., Any]:

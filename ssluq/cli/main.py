@@ -53,7 +53,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     _, *stray = values(arguments)
     if stray:
         raise InputError(f"unexpected argument {stray[0]!r}: flags are written --name=value")
-    return {name: each for name, each in values.flag_values_dict().items() if each is not None}
+    given = values.flag_values_dict().items()
+    return {name: parsing.with_home(each) for name, each in given if each is not None}
 
 
 def run() -> None:

@@ -1,7 +1,11 @@
 """Weights by orbax, and the settings that go with them as JSON. Nothing is pickled."""
 
+import contextlib
 import dataclasses
+import logging
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ from flax import linen as nn
 
 from ssluq.errors import InputError
 from ssluq.groups import Group
+from ssluq.io import records
 from ssluq.methods import Method
 from ssluq.noise import Noise
 from ssluq.operators import Family
@@ -60,18 +65,52 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(ocp.StandardCheckpointHandler())
 
 
+@contextlib.contextmanager
+def _orbax_folder() -> Iterator[Path]:
+    """A plain path for orbax to work in, with its logs held back.
+
+    orbax reads brackets and backslashes in a path as patterns, and then saves what it cannot
+    load. It also logs the traceback of each error that it goes on to raise.
+    """
+
+    def silence(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(silence)
+    try:
+        with tempfile.TemporaryDirectory(prefix="ssluq-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder, "weights")
+    finally:
+        logger.removeFilter(silence)
+
+
 def save_arrays(path: Path, tree: Any) -> None:
     """Writes the tree's leaves to a new folder, which appears whole or not at all."""
     leaves = {str(index): np.asarray(leaf) for index, leaf in enumerate(jax.tree.leaves(tree))}
-    _checkpointer().save(path.absolute(), leaves)
+    checkpointer, draft = _checkpointer(), path.with_name(f".{path.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        with _orbax_folder() as staged:
+            checkpointer.save(staged, leaves)
+            for file in filter(Path.is_file, staged.rglob("*")):
+                records.write_bytes(draft / file.relative_to(staged), file.read_bytes())
+        draft.rename(path)
+    except Exception as error:  # tensorstore reports a full disk as a ValueError.
+        shutil.rmtree(draft, ignore_errors=True)
+        cause = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+        raise OSError(f"{path}: the weights cannot be written ({cause})") from error
 
 
 def load_arrays(path: Path, like: Any) -> Any:
     """Reads a tree shaped as `like`. The leaves come back in host memory, tied to no device."""
     leaves, structure = jax.tree.flatten(like)
     target = {str(index): np.zeros(leaf.shape, leaf.dtype) for index, leaf in enumerate(leaves)}
+    checkpointer = _checkpointer()
     try:
-        loaded = _checkpointer().restore(path.absolute(), target)
+        with _orbax_folder() as staged:
+            shutil.copytree(path, staged)
+            loaded = checkpointer.restore(staged, target)
     except Exception as error:  # orbax and tensorstore raise many unrelated types.
         raise InputError(
             f"{path}: the weights are missing or damaged ({str(error)[:100]})"

@@ -104,6 +104,15 @@ def test_users_text_stays_text_and_each_process_has_its_own_device():
     assert not list(Path().rglob("oops"))
 
 
+@pytest.mark.parametrize("root", ["out[1] *?", "{a} 'b' $c #d", "~/out"])
+def test_a_sweep_runs_and_resumes_in_any_folder(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    command = [*STAND_IN[:-1], f"--workdir={root}"]
+    assert main(["--devices=cpu", "--over=cases=fine", *command]) == 0
+    assert pd.read_csv(Path(root, "results.csv").expanduser()).case.tolist() == ["fine"]
+    assert plan(command[1:], ["cases=fine"]).missing() == []
+
+
 def test_a_preempted_task_is_requeued_and_its_first_process_is_gone():
     assert main(["--devices=cpu", "--over=cases=preempted", *STAND_IN]) == 0
     first, _ = starts("preempted")
