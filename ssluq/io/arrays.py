@@ -47,7 +47,10 @@ def stem(path: Path | str) -> str:
 
 
 def list_files(path: Path | str) -> list[Path]:
-    """The file itself, or the array files directly inside the folder, sorted by name."""
+    """The file itself, or the array files directly inside the folder, sorted by name.
+
+    Of the files of an OME-TIFF set, which are read as one array, it gives the first.
+    """
     path = Path(path)
     with _blaming(path, "cannot be listed"):
         if not path.is_dir():
@@ -66,7 +69,11 @@ def list_files(path: Path | str) -> list[Path]:
             other = by_stem.setdefault(stem(file).casefold(), file)
             if other != file:
                 raise InputError(f"{other.name} and {file.name} would share outputs; rename one")
-        return files
+        companions: set[Path] = set()
+        for file in files:
+            if formats.MODULES[formats.suffix(file)] == "tiff" and file.resolve() not in companions:
+                companions |= formats.module(file).companions(file)
+        return [file for file in files if file.resolve() not in companions]
 
 
 def split_key(path: Path | str) -> tuple[Path, str | None]:

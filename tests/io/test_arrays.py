@@ -123,7 +123,7 @@ def test_vectors_can_become_images(saved, tmp_path):
 
 @pytest.mark.parametrize("format", ["npy", "tif", "mat", "h5", "nii", "cfl"])
 @pytest.mark.parametrize("shape", [(7, 9), (7, 9, 3), (2, 8, 8), (2, 7, 9, 4)])
-@pytest.mark.parametrize("factor", [-1e6 / 3, 1 - 2j])
+@pytest.mark.parametrize("factor", [-1e6 / 3, 1e20, 1 - 2j])
 def test_every_float_format_keeps_every_value(saved, tmp_path, format, shape, factor):
     file = arrays.read_images(saved(ramp(*shape)))
     output = arrays.write_images(tmp_path / "out", file.images * factor, file, format)

@@ -143,7 +143,7 @@ def test_nifti_applies_its_slope_and_keeps_its_place(tmp_path, suffix):
     source.header.set_slope_inter(0.5, -7)
     nibabel.save(source, tmp_path / f"in{suffix}")
     file = read_images(tmp_path / f"in{suffix}")
-    assert (file.axes, file.dtype) == ("YXZT", np.int16)
+    assert (file.axes, file.dtype) == ("YXZT", np.float32)
     np.testing.assert_array_equal(file.images[5, ..., 0], data[..., 2, 1] / 2 - 7)
 
     output = nibabel.load(write_images(tmp_path / "out", file.images + 0.125, file))

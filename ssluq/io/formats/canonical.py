@@ -19,7 +19,7 @@ class ImageFile:
 
     path: Path
     images: np.ndarray = field(repr=False)  # (N, H, W, C), float32 or complex64, never rescaled.
-    dtype: np.dtype  # As stored.
+    dtype: np.dtype  # As stored, or floating-point if the file calibrates its values.
     axes: str  # One letter for each axis of `shape`.
     shape: tuple[int, ...]  # As stored.
     kind: str = "image"
@@ -41,7 +41,7 @@ def from_stored(path: Path, stored: Stored, axes: str | None, kind: str) -> Imag
     return ImageFile(
         path=path,
         images=_flatten_stack(_single_precision(planes)),
-        dtype=(stored.dtype or stored.array.dtype).newbyteorder("="),
+        dtype=stored.array.dtype.newbyteorder("="),
         axes=stored.axes,
         shape=stored.array.shape,
         kind=kind,

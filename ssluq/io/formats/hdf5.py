@@ -6,7 +6,18 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ssluq.io.formats.stored import NUMERIC_KINDS, Entry, Header, Stored, choose
+from ssluq.errors import InputError
+from ssluq.io.formats import hdf5_links
+from ssluq.io.formats.stored import (
+    NUMERIC_KINDS,
+    ChoiceError,
+    Entry,
+    Header,
+    Stored,
+    array_names,
+    choices,
+    choose,
+)
 
 FASTMRI_DATASETS = {"kspace", "mask", "reconstruction_esc", "reconstruction_rss"}
 VOXEL_SIZE = "element_size_um"  # Fiji's attribute, in the order (Z, Y, X).
@@ -20,6 +31,7 @@ def is_numeric(node: h5py.HLObject) -> bool:
 
 def load(dataset: h5py.Dataset) -> np.ndarray:
     """The dataset's values, with (real, imaginary) records as complex numbers."""
+    hdf5_links.check_sources(dataset)
     if not dataset.dtype.names:
         return np.asarray(dataset[()])
     part = np.result_type(dataset.dtype[0], np.float32)
@@ -29,14 +41,8 @@ def load(dataset: h5py.Dataset) -> np.ndarray:
 
 def read(path: Path, key: str | None) -> Stored:
     with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visit(names.append)
-        entries = {
-            name: Entry(file[name].shape, partial(load, file[name]))
-            for name in names
-            if is_numeric(file[name])
-        }
-        arrays = {name for name, entry in entries.items() if np.prod(entry.shape) > 1}
+        entries = _entries(file, key.strip("/") if key else None)
+        arrays = set(array_names(entries))
         if key is None and "kspace" in arrays and arrays <= FASTMRI_DATASETS:
             key = "kspace"
         name = choose(entries, key)
@@ -48,6 +54,23 @@ def read(path: Path, key: str | None) -> Stored:
             return Stored(array, header=header)
         mask = entries["mask"].load() != 0 if "mask" in entries else None
         return Stored(array, _fastmri_axes(array), header, mask=mask)
+
+
+def _entries(file: h5py.File, key: str | None) -> dict[str, Entry]:
+    nodes = dict(hdf5_links.walk(file, {file["/"]}))
+    if key and is_numeric(node := file.get(key)):
+        nodes[key] = node  # The key may be a second name for its array.
+    entries = {
+        name: Entry(node.shape, partial(load, node))
+        for name, node in nodes.items()
+        if node is not None and is_numeric(node)
+    }
+    broken = [name for name, node in nodes.items() if node is None]
+    if broken and key not in entries:
+        # What is missing may be the array that was meant.
+        fault = hdf5_links.broken_link(file, key if key in broken else broken[0])
+        raise ChoiceError(fault, choices(entries)) if choices(entries) else InputError(fault)
+    return entries
 
 
 def _fastmri_axes(kspace: np.ndarray) -> str:

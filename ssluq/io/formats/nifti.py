@@ -24,7 +24,7 @@ def read(path: Path, key: str | None) -> Stored:
     steps = zip(axes[:3], image.header.get_zooms(), strict=False)
     spacing = {axis: unit * float(step) for axis, step in steps}
     header = Header(spacing=spacing, native={"nifti": image.header})
-    return Stored(array, axes, header, dtype=proxy.dtype)
+    return Stored(array, axes, header)
 
 
 def write(path: Path, stored: Stored) -> None:

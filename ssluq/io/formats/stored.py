@@ -29,7 +29,7 @@ class Stored:
     array: np.ndarray
     axes: str = ""  # Empty when the file does not name its axes.
     header: Header = field(default_factory=Header)
-    dtype: np.dtype | None = None  # The type on disk, where it is not the array's.
+    dtype: np.dtype | None = None  # For an output, the type of its input.
     has_alpha: bool = False  # The last channel is opacity.
     mask: np.ndarray | None = None
     zoom: Mapping[str, int] = field(default_factory=dict)  # An output's upsampling, by axis.
@@ -64,12 +64,19 @@ def check_size(shape: Sequence[int]) -> None:
         raise InputError(f"shape {shape_text(shape)} is over the limit of 2**31 values; split it")
 
 
+def array_names(entries: Mapping[str, Entry]) -> list[str]:
+    return [name for name, entry in entries.items() if math.prod(entry.shape) > 1]
+
+
+def choices(entries: Mapping[str, Entry]) -> str:
+    names = array_names(entries)
+    listing = ", ".join(f"{name} ({shape_text(entries[name].shape)})" for name in names[:12])
+    return f"{listing} and {len(names) - 12} more" if len(names) > 12 else listing
+
+
 def choose(entries: Mapping[str, Entry], key: str | None) -> str:
     """The name of the array to load: `key`, or else the only one that is not a scalar."""
-    names = [name for name, entry in entries.items() if math.prod(entry.shape) > 1]
-    listing = ", ".join(f"{name} ({shape_text(entries[name].shape)})" for name in names[:12])
-    if len(names) > 12:
-        listing += f" and {len(names) - 12} more"
+    names, listing = array_names(entries), choices(entries)
     if key is not None and key.strip("/") in entries:
         name = key.strip("/")
     elif not names:

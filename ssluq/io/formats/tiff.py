@@ -3,8 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,8 +13,9 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from ssluq.errors import InputError
+from ssluq.io.formats import imagej, tiff_series
 from ssluq.io.formats.axes import from_planes, stack_positions, to_planes
-from ssluq.io.formats.stored import Entry, Header, Stored, choose
+from ssluq.io.formats.stored import Header, Stored
 
 ORIENTATION_TAG = 274
 # Tag 270 is the description, which holds ImageJ's and OME's axes.
@@ -23,36 +23,31 @@ LOSS = re.compile(
     r"invalid (page )?offset|corrupted (file|tag)|missing|failed to"
     r"|TiffTag 270 .*(invalid value offset|could not read)"
 )
-IMAGEJ_FIELDS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit", "fps", "mode")
-MILLIMETRES: dict[Any, float] = {
-    **dict.fromkeys(["um", "µm", "μm", "\\u00B5m", "micron", "microns", RESUNIT.MICROMETER], 1e-3),
-    **dict.fromkeys(["mm", RESUNIT.MILLIMETER], 1.0),
-    **dict.fromkeys(["cm", RESUNIT.CENTIMETER], 10.0),
-    **dict.fromkeys(["in", "inch", RESUNIT.INCH], 25.4),
-    "nm": 1e-6,
-    "m": 1e3,
+# Names are in lower case and singular, and the micro sign is a Greek mu, as after `casefold`.
+MILLIMETRES = {
+    **dict.fromkeys(["pm", "picometer"], 1e-9),
+    **dict.fromkeys(["å", "a", "angstrom", "ångström"], 1e-7),
+    **dict.fromkeys(["nm", "nanometer"], 1e-6),
+    **dict.fromkeys(["um", "μm", "micron", "micrometer"], 1e-3),
+    **dict.fromkeys(["mm", "millimeter"], 1.0),
+    **dict.fromkeys(["cm", "centimeter"], 10.0),
+    **dict.fromkeys(["in", "inch"], 25.4),
+    **dict.fromkeys(["m", "meter"], 1e3),
 }
 
 
 def read(path: Path, key: str | None) -> Stored:
-    with _refusing_lost_pages(), tifffile.TiffFile(path) as file:
-        series = [each for each in file.series if not each.keyframe.is_reduced]  # No thumbnails.
-        # A stack saved a page at a time comes back as one series per page.
-        is_stack = len(series) > 1 and not file.is_ome and len(set(map(_layout, series))) == 1
-        if is_stack:
-            entries = {"0": Entry((len(series), *series[0].shape), partial(_stack, series))}
-        else:
-            entries = {str(i): Entry(each.shape, each.asarray) for i, each in enumerate(series)}
-        name = choose(entries, key if len(entries) > 1 else None)
-        array, page = entries[name].load(), series[int(name)].keyframe
-        axes = "N" * is_stack + series[int(name)].axes
-        native = _native(file, page, int(name))
+    with _refusing_lost_pages(), tiff_series.open_file(path) as file:
+        index, (entry, axes, page) = tiff_series.select(file, key)
+        array, native = entry.load(), _native(file, page, index)
+        if "imagej" in native and "S" not in axes:
+            is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+            array = imagej.calibrated(array, file.imagej_metadata or {}, is_inverted)
         # In ImageJ and OME files a colour map only sets the display; the indices are the data.
         if page.photometric == PHOTOMETRIC.PALETTE and not (file.is_imagej or file.is_ome):
             array = _colours(array, page.colormap)
             axes = (axes + "S")[: array.ndim]
-        # Given no axes, tifffile labels any array as pages of YX, and any axis of four as RGBA.
-        is_bare = any("axes" not in fields for fields in file.shaped_metadata or ())
+        is_bare = tiff_series.is_bare(file)
     is_alpha = page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
     has_alpha = is_alpha and axes.endswith("S") and (array.dtype == np.uint8 or not is_bare)
     if is_bare and axes.endswith("QYX") and 2 * array.shape[-1] <= min(array.shape[-3:-1]):
@@ -60,6 +55,13 @@ def read(path: Path, key: str | None) -> Stored:
     axes = axes.replace("C", "N").replace("S", "C") if "S" in axes else axes
     header = Header(spacing=_spacing(native), native=native)
     return Stored(array, re.sub("[^TZCYX]", "N", axes), header, has_alpha=has_alpha)
+
+
+def companions(path: Path) -> set[Path]:
+    """The other files of a set, which are read along with this one."""
+    with suppress(Exception), _refusing_lost_pages():  # Reading a damaged file gives the cause.
+        return tiff_series.companions(path)
+    return set()
 
 
 @contextmanager
@@ -81,17 +83,6 @@ def _refusing_lost_pages() -> Iterator[None]:
                 raise InputError(f"is truncated or incomplete ({message[loss.start() :]})")
 
 
-def _layout(series: tifffile.TiffPageSeries) -> tuple[Any, ...]:
-    return series.shape, series.axes, series.dtype
-
-
-def _stack(series: list[tifffile.TiffPageSeries]) -> np.ndarray:
-    stack = np.empty((len(series), *series[0].shape), series[0].dtype)
-    for index, each in enumerate(series):
-        stack[index] = each.asarray()
-    return stack
-
-
 def _colours(indices: np.ndarray, colormap: Any) -> np.ndarray:
     # The standard scales a palette to 16 bits, but some programs leave it at 8.
     palette = (colormap.T >> 8 if colormap.max() > 255 else colormap.T).astype(np.uint8)
@@ -107,8 +98,10 @@ def _native(file: tifffile.TiffFile, page: Any, index: int) -> dict[str, Any]:
     }
     if "XResolution" in page.tags and min(page.resolution) > 0:
         native |= {"resolution": page.resolution, "resolution_unit": page.resolutionunit}
-    if file.is_ome:
-        pixels = ElementTree.fromstring(file.ome_metadata or "").findall(".//{*}Pixels")[index]
+    # A file whose description is kept in another has none of these.
+    described = ElementTree.fromstring(file.ome_metadata or "<OME/>").findall(".//{*}Pixels")
+    if described:
+        pixels = described[index]
         native["ome"] = {
             name: value if name.endswith("Unit") else float(value)
             for name, value in pixels.attrib.items()
@@ -117,21 +110,25 @@ def _native(file: tifffile.TiffFile, page: Any, index: int) -> dict[str, Any]:
         names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
         native["channel_names"] = names if all(names) else []
     elif fields := file.imagej_metadata:
-        native["imagej"] = {name: fields[name] for name in IMAGEJ_FIELDS if name in fields}
+        native["imagej"] = {name: fields[name] for name in imagej.FIELDS if name in fields}
+        if fields.get("slices", 1) > 1:
+            native["imagej"].setdefault("spacing", 1.0)  # ImageJ leaves out a spacing of 1.
     return native
 
 
 def _spacing(native: dict[str, Any]) -> dict[str, float]:
-    imagej, ome = native.get("imagej", {}), native.get("ome", {})
-    unit = imagej.get("unit", native.get("resolution_unit"))
-    densities = zip("XY", native.get("resolution", ()), strict=False)
-    steps = {axis: (1 / density, unit) for axis, density in densities}
-    if "spacing" in imagej:
-        steps["Z"] = (imagej["spacing"], imagej.get("zunit", unit))
+    resolution, ome = native.get("resolution", ()), native.get("ome", {})
+    # ImageJ's own unit replaces that of the resolution tags.
+    tagged = {"unit": getattr(native.get("resolution_unit"), "name", "")}
+    steps = imagej.steps(tagged | native.get("imagej", {}), resolution)
     for axis in "XYZ":
         if (name := f"PhysicalSize{axis}") in ome:
             steps[axis] = (ome[name], ome.get(f"{name}Unit", "µm"))
-    return {axis: size * MILLIMETRES[u] for axis, (size, u) in steps.items() if u in MILLIMETRES}
+    return {
+        axis: size * scale
+        for axis, (size, unit) in steps.items()
+        if (scale := MILLIMETRES.get(str(unit).casefold().removesuffix("s")))
+    }
 
 
 def write(path: Path, stored: Stored) -> None:
@@ -156,7 +153,7 @@ def write(path: Path, stored: Stored) -> None:
         options["metadata"] |= _ome_fields(stored)
     elif "imagej" in native and re.fullmatch("T?Z?C?YX", axes) and array.dtype == np.float32:
         options["imagej"] = True  # ImageJ has no floating-point RGB, and no complex type.
-        options["metadata"] |= native["imagej"]
+        options["metadata"] |= imagej.zoomed(native["imagej"], stored.zoom)
     is_plain = not (options["ome"] or "imagej" in options)
     tifffile.imwrite(path, array, **options, **_resolution(stored, is_plain))
 
@@ -193,6 +190,9 @@ def _resolution(stored: Stored, is_plain: bool) -> dict[str, Any]:
         pairs = zip("XY", native["resolution"], strict=True)
         resolution = [density * stored.zoom.get(axis, 1) for axis, density in pairs]
         return {"resolution": resolution, "resolutionunit": native["resolution_unit"]}
-    if len(steps) == 2:
-        return {"resolution": [10 / step for step in steps], "resolutionunit": RESUNIT.CENTIMETER}
-    return {}
+    if len(steps) < 2:
+        return {}
+    # A tag holds less than 2**32, which an electron microscope's pixels per centimetre can exceed.
+    fits = 10 / min(steps) < 2**31
+    unit, length = (RESUNIT.CENTIMETER, 10) if fits else (RESUNIT.MICROMETER, 1e-3)
+    return {"resolution": [length / step for step in steps], "resolutionunit": unit}
