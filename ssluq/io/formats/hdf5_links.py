@@ -55,7 +55,7 @@ def _places(file_name: str, holder: Path) -> list[Path]:
         return [holder]
     given = Path(file_name)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", f"{holder.parent}/")
-    folders = [
+    folders: list[Path | str] = [
         *filter(None, prefixes.split(os.pathsep)),
         holder.parent,
         "",

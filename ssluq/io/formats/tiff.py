@@ -37,7 +37,7 @@ MILLIMETRES = {
 
 
 def read(path: Path, key: str | None) -> Stored:
-    with _refusing_lost_pages(), tiff_series.open_file(path) as file:
+    with _refusing_lost_pages(), tifffile.TiffFile(path) as file:
         index, (entry, axes, page) = tiff_series.select(file, key)
         array, native = entry.load(), _native(file, page, index)
         if "imagej" in native and "S" not in axes:

@@ -6,6 +6,7 @@ the files of an OME or Micro-Manager set.
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,11 +23,6 @@ class Image(NamedTuple):
     page: Any  # The page whose tags describe it.
 
 
-def open_file(path: Path) -> tifffile.TiffFile:
-    # Otherwise four pages that are alike stand for all, and the rest are decoded as they are.
-    return tifffile.TiffFile(path, is_uniform=False)
-
-
 def is_bare(file: tifffile.TiffFile) -> bool:
     """Given no axes, tifffile labels any array as pages of YX, and any axis of 3 or 4 as colour."""
     return any("axes" not in fields for fields in file.shaped_metadata or ())
@@ -34,9 +30,11 @@ def is_bare(file: tifffile.TiffFile) -> bool:
 
 def select(file: tifffile.TiffFile, key: str | None) -> tuple[int, Image]:
     """The image that `key` numbers, or else the file's only one, and its number."""
-    series = [each for each in file.series if not each.keyframe.is_reduced]  # No thumbnails.
+    # tifffile calls a file uniform if four pages are alike, and decodes the rest as it does those.
+    is_sampled = _series_kind(file) == "uniform"
+    series = [] if is_sampled else [each for each in file.series if not each.keyframe.is_reduced]
     if all(each.kind == "generic" for each in series):
-        images = _by_page_layout(series)
+        images = _by_page_layout(file.pages if is_sampled else chain.from_iterable(series))
     elif all(each.kind == "shaped" for each in series) and (stack := _appended(file, series, key)):
         images = [stack]
     else:
@@ -54,11 +52,16 @@ def select(file: tifffile.TiffFile, key: str | None) -> tuple[int, Image]:
 
 def companions(path: Path) -> set[Path]:
     """The other files whose images are all read along with this one."""
-    with open_file(path) as file:
+    with tifffile.TiffFile(path) as file:
         spans = [_files(each) for each in file.series] if _is_set(file) else []
     own = path.resolve()
     shared = {each for span in spans if own in span for each in span}
     return shared - {own} - {each for span in spans if own not in span for each in span}
+
+
+def _series_kind(file: tifffile.TiffFile) -> str:
+    kinds = (kind for kind in tifffile.TIFF.SERIES if getattr(file, f"is_{kind}", False))
+    return next(kinds, "generic")
 
 
 def _is_set(file: tifffile.TiffFile) -> bool:
@@ -70,12 +73,12 @@ def _files(series: TiffPageSeries) -> set[Path]:
     return {Path(name).resolve() for name in names}
 
 
-def _by_page_layout(series: Sequence[TiffPageSeries]) -> list[Image]:
+def _by_page_layout(all_pages: Iterable[Any]) -> list[Image]:
     """Pages of one shape and type are a stack in the file's order, however each is stored."""
     groups: dict[tuple, list[Any]] = {}
-    for each in series:
-        layout = each.keyframe.shape, each.keyframe.axes, each.dtype
-        groups.setdefault(layout, []).extend(each)
+    for page in all_pages:
+        if not page.keyframe.is_reduced:  # No thumbnails.
+            groups.setdefault((page.shape, page.axes, page.dtype), []).append(page)
     images = []
     for (page_shape, axes, dtype), pages in groups.items():
         pages.sort(key=lambda page: page.treeindex)
