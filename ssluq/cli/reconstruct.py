@@ -16,7 +16,10 @@ FLAGS = {
         "Non-zero where measured. For inpainting; for mri the default is where k-space is not "
         "zero.",
     ),
-    "kernel": (str, "The blur kernel. It is scaled to sum to 1."),
+    "kernel": (
+        str,
+        "The blur kernel. It is scaled to sum to 1. FILE:NAME picks one of a file's arrays, as for every operator file.",
+    ),
     "factor": (int, "With blur: the input was also decimated by this factor."),
     "matrix": (str, "The m x n matrix. Each row of the input is one measurement vector."),
     "shape": (list, "With matrix: the shape of a signal, such as 28,28. Default: a vector."),
@@ -26,14 +29,24 @@ FLAGS = {
     "second_kernel": (str, "Their blur kernel. Default: that of the first."),
     "second_matrix": (str, "Their matrix."),
     "axes": (str, "A letter for each axis of the input, such as TYX or YXC."),
-    "key": (str, "Which array, in a file that holds several."),
-    "sigma": (float, "The Gaussian noise level, in the input's units. Default: estimated."),
+    "key": (str, "Which array of the input, in a file that holds several."),
+    "sigma": (
+        float,
+        "The Gaussian noise level, or with gain the read noise, in the input's units. Default: "
+        "estimated. Like gain and offset, it is checked against the data.",
+    ),
+    "gain": (float, "The input's units for one photon. Default: estimated."),
+    "offset": (float, "The input's value with no light. Default: estimated."),
     "method": (
         str,
-        "sure, unsure, r2r, neighbor2neighbor, noise2self, noisier2noise, ssdu, ei, "
+        "antithetic_r2r, r2r, sure, unsure, neighbor2neighbor, noise2self, noisier2noise, ssdu, ei, "
         "equivariant_splitting, noise2score, sure_score or paired. Default: chosen from the data.",
     ),
-    "minutes": (float, "Training time. Default: 2."),
+    "minutes": (float, "Training time. Default: 2, or less for a small input."),
+    "steps": (
+        int,
+        "Train for this many steps and not by the clock, so that a run repeats exactly.",
+    ),
     "model": (str, "The model folder of an earlier run, to use without training."),
     "level": (float, "The coverage of the lower and upper images. Default: 0.9."),
     "format": (

@@ -8,7 +8,7 @@ from ssluq.methods.noise2score import Noise2Score
 from ssluq.methods.noise2self import Noise2Self
 from ssluq.methods.noisier2noise import Noisier2Noise
 from ssluq.methods.paired import BlindPaired, Paired
-from ssluq.methods.r2r import R2R
+from ssluq.methods.r2r import R2R, AntitheticR2R
 from ssluq.methods.score_matching import ScoreMatching
 from ssluq.methods.ssdu import SSDU
 from ssluq.methods.supervised import Supervised
@@ -23,6 +23,7 @@ BY_NAME: dict[str, Method] = {
     "sure": SURE(),
     "unsure": UNSURE(),
     "r2r": R2R(),
+    "antithetic_r2r": AntitheticR2R(),
     "neighbor2neighbor": Neighbor2Neighbor(),
     "equivariant_splitting": EquivariantSplitting(),
     "noise2score": Noise2Score(),
@@ -38,6 +39,7 @@ __all__ = [
     "SSDU",
     "SURE",
     "UNSURE",
+    "AntitheticR2R",
     "BlindPaired",
     "EquivariantSplitting",
     "Method",

@@ -4,9 +4,11 @@ import dataclasses
 import math
 
 import jax
+import jax.numpy as jnp
+from flax import linen as nn
 
 from ssluq.methods.base import Method, average
-from ssluq.metrics import mse
+from ssluq.metrics import masked_mean, mse
 from ssluq.networks import Net
 from ssluq.observation import Observation
 
@@ -38,3 +40,39 @@ class R2R(Method):
 
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         return average(lambda key: net(recorrupt(key, observation, self.alpha)[0]), key, self.draws)
+
+
+@dataclasses.dataclass(frozen=True)
+class AntitheticR2R(Method):
+    """R2R with both signs of one small draw η: the mean of ‖Af(y ± aη) − (y ∓ η/a)‖².
+
+    That is SURE with a central difference for its divergence, and as quiet. But it is a squared
+    error, so under a wrong noise model it cannot fall without bound. The estimate is f(y).
+
+    Attributes:
+      step: a, in standard deviations of the noise.
+      share: Where pixels are missing, the share of the rest that is hidden as well, so that the
+        network learns to fill them.
+    """
+
+    step: float = 0.25
+    share: float = 0.02
+
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        noise_key, split_key = jax.random.split(key)
+        y, operator, noise = observation.y, observation.operator, observation.noise
+        mean = nn.avg_pool(y, (3, 3), padding="SAME", count_include_pad=False) if y.ndim == 3 else y
+        std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, mean), 0))
+        eta = std * noise.colour(jax.random.rademacher(noise_key, y.shape, y.dtype))
+        if not operator.complete:
+            observation = observation.without(operator.split(split_key, self.share))
+
+        def error(eta: jax.Array) -> jax.Array:
+            predicted = operator(net(observation.with_y(y + self.step * eta)))
+            return mse(predicted, y - eta / self.step, operator.mask)
+
+        # What is taken off does not depend on the network, and leaves an estimate of its error.
+        constant = mse(eta / self.step, 0.0, operator.mask) + masked_mean(
+            noise.variance(y), operator.mask
+        )
+        return jax.vmap(error)(jnp.stack([eta, -eta])).mean() - constant

@@ -5,21 +5,20 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from ssluq.noise.models import Noise
+from ssluq.noise.models import Noise, Wrapper
 
 FAR = 1e15  # Stands for an end that is not clipped.
 # A ramp over this many σ matches the variance of clipped Gaussian noise to 3% of σ² at any mean.
 _RAMP = 0.7
 
 
-class Clipped(Noise):
+class Clipped(Wrapper):
     """The noise of clip(x + ε, low, high) about its own mean, for ε from `base`.
 
     Near an end that mean lies inside x. A denoiser recovers the mean, and `unclip` maps it to x
     (Foi, Signal Processing 89, 2009).
     """
 
-    base: Noise
     low: ArrayLike
     high: ArrayLike
 
@@ -27,7 +26,7 @@ class Clipped(Noise):
         """For each end, the distance of y inside it in units of σ, and that σ."""
         ends = []
         for end, sign in ((self.low, 1), (self.high, -1)):
-            sigma = self.base.std(jnp.full_like(y, end)) + 1e-6
+            sigma = self.base.std(jnp.where(jnp.abs(end) < FAR / 1e6, end, y)) + 1e-6
             ends.append((jnp.clip(sign * (y - end) / sigma, -50, 50), sigma))
         return ends
 
@@ -41,12 +40,8 @@ class Clipped(Noise):
     def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
         return self.base.stein_weight(y, mean) * self._unclipped_share(y)
 
-    def colour(self, white: jax.Array) -> jax.Array:
-        return self.base.colour(white)
-
-    @property
-    def radius(self) -> int:
-        return self.base.radius
+    def signal(self, mean: jax.Array) -> jax.Array:
+        return self.base.signal(jnp.clip(self.unclip(mean)[0], self.low, self.high))
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         low, high = (jnp.subtract(end, offset) / scale for end in (self.low, self.high))

@@ -1,5 +1,7 @@
 """Noise models. Every parameter is a pytree leaf, so changing one does not recompile."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -22,7 +24,13 @@ class Noise(struct.PyTreeNode):
 
     def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
         """τ with Cov(y, g(y)) ≈ E[τ g′(y)] even for a curved g, given an estimate of the mean."""
-        return self.variance(y)
+        # Matching the skew of photon counts takes half the slope. With all of it, a network
+        # learns to bend its response to each pixel so as to lower SURE and not the error.
+        return self.variance((y + mean) / 2)
+
+    def signal(self, mean: jax.Array) -> jax.Array:
+        """The x whose measurements have this mean. They differ for clipped and Rician noise."""
+        return mean
 
     def colour(self, white: jax.Array) -> jax.Array:
         """Applies a square root L of the correlation, C = L Lᵀ."""
@@ -36,6 +44,11 @@ class Noise(struct.PyTreeNode):
     def radius(self) -> int:
         """The largest distance, in pixels, between two correlated entries."""
         return 0
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether no two entries are correlated, not even two channels of one pixel."""
+        return not self.radius
 
     def std(self, y: jax.Array) -> jax.Array:
         variance = self.variance(y)
@@ -51,7 +64,7 @@ class Noise(struct.PyTreeNode):
 
     def covariance(self, y: jax.Array, v: jax.Array) -> jax.Array:
         """The product Σv at `y`."""
-        if not self.radius:
+        if self.is_independent:
             return self.variance(y) * v
         std = self.std(y)
         (decoloured,) = jax.linear_transpose(self.colour, v)(std * v)
@@ -84,11 +97,6 @@ class PoissonGaussian(Noise):
     def variance(self, y: jax.Array) -> jax.Array:
         return self.gain * (y - self.offset) + jnp.square(self.sigma)
 
-    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
-        # Matching the skew of photon counts takes half the slope. With all of it, a network
-        # learns to bend its response to each pixel so as to lower SURE and not the error.
-        return self.variance((y + mean) / 2)
-
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         moved = jnp.subtract(self.offset, offset) / scale
         return self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
@@ -108,40 +116,73 @@ def Poisson(gain: ArrayLike = 1.0) -> PoissonGaussian:
     return PoissonGaussian(gain)
 
 
-class Correlated(Noise):
-    """Noise with the variances of `base`, correlated over the first two axes.
+class Quadratic(Noise):
+    """The variance is sigma² + slope · d + curvature · d², at d = x − centre.
 
-    Attributes:
-      base: The noise whose per-entry variance this one has.
-      kernel: An odd-sized 2-D filter that turns white noise into this noise. Its scale is
-        ignored. Channels are filtered alike and stay independent of each other.
+    Speckle of L looks has a curvature of 1/L alone. A detector that saturates has a negative one.
     """
 
+    sigma: ArrayLike
+    slope: ArrayLike
+    curvature: ArrayLike
+    centre: ArrayLike = 0.0
+
+    def variance(self, y: jax.Array) -> jax.Array:
+        d = y - self.centre
+        curve = jnp.square(self.sigma) + d * (self.slope + d * self.curvature)
+        # The square of a noisy value is too large by its own variance.
+        return curve / (1 + self.curvature)
+
+    def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
+        return self.replace(
+            sigma=self.sigma / scale,
+            slope=self.slope / scale,
+            centre=jnp.subtract(self.centre, offset) / scale,
+        )
+
+
+class Wrapper(Noise):
+    """Changes one thing about the noise `base`, and leaves the rest to it."""
+
     base: Noise
-    kernel: jax.Array
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.base.variance(y)
 
-    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
-        return self.base.stein_weight(y, mean)
+    def colour(self, white: jax.Array) -> jax.Array:
+        return self.base.colour(white)
+
+    def signal(self, mean: jax.Array) -> jax.Array:
+        return self.base.signal(mean)
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         return self.replace(base=self.base.in_units(scale, offset))
 
     @property
     def radius(self) -> int:
-        return max(self.kernel.shape[-2:]) - 1
+        return self.base.radius
 
-    def colour(self, white: jax.Array) -> jax.Array:
-        kernel = jnp.asarray(self.kernel) / jnp.linalg.norm(self.kernel)
-        # Wrapping keeps the variance exact at the borders.
-        halo = [(size // 2, size // 2) for size in kernel.shape] + [(0, 0)] * (white.ndim - 2)
-        padded = jnp.pad(white, halo, mode="wrap")
-        height, width = white.shape[:2]
-        taps = [
-            kernel[i, j] * padded[i : i + height, j : j + width]
-            for i in range(kernel.shape[0])
-            for j in range(kernel.shape[1])
-        ]
-        return sum(taps[1:], taps[0])
+    @property
+    def is_independent(self) -> bool:
+        return self.base.is_independent
+
+
+def layer[N: Noise](noise: Noise, kind: type[N]) -> N | None:
+    """The layer of this `kind` among a noise and those that it wraps, if there is one."""
+    if isinstance(noise, kind):
+        return noise
+    return layer(noise.base, kind) if isinstance(noise, Wrapper) else None
+
+
+def innermost(noise: Noise) -> Noise:
+    """The noise inside all wrappers, whose variance depends on the intensity alone."""
+    return innermost(noise.base) if isinstance(noise, Wrapper) else noise
+
+
+def with_layer[N: Noise](noise: Noise, kind: type[N], change: Callable[[N], Noise]) -> Noise:
+    """The noise with `change` applied to its layer of this `kind`, if there is one."""
+    if isinstance(noise, kind):
+        return change(noise)
+    if isinstance(noise, Wrapper):
+        return noise.replace(base=with_layer(noise.base, kind, change))
+    return noise

@@ -10,7 +10,7 @@ from ssluq.methods import ScoreMatching
 from ssluq.observation import Batch
 from ssluq.reconstruction.holdout import Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.reconstruction.scans import Scan
+from ssluq.reconstruction.scans import Scan, in_one_form
 from ssluq.uq import Calibration, calibration
 from ssluq.uq.rehearsal import Evidence, rehearse
 
@@ -22,7 +22,7 @@ _rehearse, _fit = quick_jit(rehearse), quick_jit(calibration.fit)
 
 def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Calibration:
     """Calibrates each network on pieces of the scans that it was not trained on."""
-    scans, holdout = [model.adopt(scan) for scan in scans], model.holdout
+    scans, holdout = in_one_form([model.adopt(scan) for scan in scans]), model.holdout
     count = holdout.networks
     # New scans are new to the networks' mean, and what one network trains on is new to the next.
     sources: dict[int | None, np.ndarray] = {None: np.full(count, 1 / count)}

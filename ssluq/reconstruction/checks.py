@@ -13,15 +13,17 @@ def as_real(values: np.ndarray) -> np.ndarray:
     return np.asarray(values, np.float32)
 
 
-def checked(values: ArrayLike, ndim: int | None = None) -> np.ndarray:
+def checked(values: ArrayLike, ndim: int | None = None, *, missing: bool = False) -> np.ndarray:
+    """The values as an array. With `missing`, some may be NaN or infinite."""
     values = np.asarray(values)
     if ndim is not None and values.ndim != ndim:
         raise InputError(
             f"needs {ndim} axes, (frames, height, width, channels), not {values.shape}"
         )
-    if not np.isfinite(values).all():
-        raise InputError("has NaN or infinite values")
-    if (values == values.flat[0]).all():
+    finite = np.isfinite(values)
+    if not (finite.any() if missing else finite.all()):
+        raise InputError(f"has {'only ' * missing}NaN or infinite values")
+    if ((values == values.flat[finite.argmax()]) | ~finite).all():
         raise InputError("is constant, so there is nothing to reconstruct")
     return values
 

@@ -8,11 +8,12 @@ from ssluq.errors import InputError, check_name
 from ssluq.io.arrays import FORMATS
 from ssluq.reconstruction.plan import METHODS
 
+_PHOTONS = "gain", "offset"
 # For each operator, the settings that it needs and those that it may have.
 _OPERATORS = {
-    "identity": ((), ()),
-    "inpainting": (("mask",), ()),
-    "blur": (("kernel",), ("mask", "factor")),
+    "identity": ((), _PHOTONS),
+    "inpainting": (("mask",), _PHOTONS),
+    "blur": (("kernel",), ("mask", "factor", *_PHOTONS)),
     "matrix": (("matrix",), ("shape",)),
     "mri": ((), ("mask", "maps")),
 }
@@ -37,7 +38,7 @@ class Config:
     key: str | None = None
     sigma: float | None = None
     method: str | None = None
-    minutes: float = 2.0
+    minutes: float | None = None
     model: Path | None = None
     level: float = 0.9
     format: str | None = None
@@ -46,11 +47,14 @@ class Config:
     second_mask: Path | None = None
     second_kernel: Path | None = None
     second_matrix: Path | None = None
+    gain: float | None = None
+    offset: float | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         check_name("operator", self.operator, _OPERATORS)
         needed, allowed = _OPERATORS[self.operator]
-        for name in ("mask", "kernel", "factor", "matrix", "shape", "maps"):
+        for name in ("mask", "kernel", "factor", "matrix", "shape", "maps", *_PHOTONS):
             if getattr(self, name) is None and name in needed:
                 raise InputError(f"--operator={self.operator} needs --{name}")
             if getattr(self, name) is not None and name not in (*needed, *allowed):
@@ -65,9 +69,11 @@ class Config:
                 check_name(name, getattr(self, name), known)
         if self.model is not None and self.method is not None:
             raise InputError("--method does not apply with --model, which holds its own method")
-        for name in ("sigma", "minutes", "factor"):
+        for name in ("sigma", "gain", "minutes", "steps", "factor"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name} must be positive and finite, not {value}")
+        if not math.isfinite(self.offset or 0):
+            raise InputError(f"--offset must be finite, not {self.offset}")
         if self.shape is not None and not (1 <= len(self.shape) <= 3 and min(self.shape) > 0):
             raise InputError(f"--shape needs one to three positive sizes, not {self.shape}")
         if not 0 < self.level <= 0.9999:

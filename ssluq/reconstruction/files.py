@@ -76,6 +76,8 @@ def _read(
         kernel=kernel,
         factor=config.factor or 1,
         sigma=config.sigma,
+        gain=config.gain,
+        offset=config.offset,
     )
     return files, scans
 
@@ -197,4 +199,4 @@ def peak(file: ImageFile, reconstruction: np.ndarray) -> float:
     """For PSNR: the full scale of the bits that an integer image uses, else the largest value."""
     if file.kind == "image" and file.dtype.kind == "u" and file.images.any():
         return 2.0 ** max(int(file.images.max()).bit_length(), 8) - 1
-    return float(np.abs(reconstruction).max())
+    return float(np.abs(reconstruction).max(where=np.isfinite(reconstruction), initial=0))

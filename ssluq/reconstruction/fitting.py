@@ -1,7 +1,8 @@
 """Trains the networks of a model on scans."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -10,34 +11,53 @@ import numpy as np
 from ssluq import metrics
 from ssluq.compiling import quick_jit
 from ssluq.io import resumable
-from ssluq.methods import Method, Paired
+from ssluq.methods import Method, Paired, ScoreMatching
 from ssluq.networks import Net
+from ssluq.noise import Striped, Varying
+from ssluq.noise.models import layer, with_layer
 from ssluq.observation import Batch, Observation
 from ssluq.operators.lines import Lines
 from ssluq.operators.pixels import Pixels
 from ssluq.reconstruction import plan as planning
+from ssluq.reconstruction import referee
 from ssluq.reconstruction.holdout import Holdout, Sampler, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
-from ssluq.reconstruction.scans import LocalScan, Scan
+from ssluq.reconstruction.scans import LocalScan, Scan, in_one_form
 from ssluq.training import Trainer, timed
 
 _CROP, _STRIP = 48, 40
 _VALIDATION_ENTRIES = 2**17
+_MINUTES, _STEPS_A_MINUTE = 2.0, 1500
+_PASSES, _LEAST_STEPS = 200, 400
 
 
 def fit(
     scans: Sequence[Scan],
-    minutes: float = 2.0,
+    minutes: float | None = None,
     method: str | None = None,
     *,
+    steps: int | None = None,
     seed: int = 0,
     checkpoint_folder: Path | None = None,
 ) -> TrainedModel:
-    """Trains on the scans alone. With a `checkpoint_folder` it resumes after a kill."""
-    trainer, group, reason = planning.choose(scans, minutes, method)
+    """Trains on the scans alone. With a `checkpoint_folder` it resumes after a kill.
+
+    It stops after `minutes` or `steps`; with `steps` alone the result repeats exactly. By default
+    it takes two minutes, or as many steps as a small input repays.
+    """
+    trainer, group, reason = planning.choose(scans, _planned(minutes, steps), method)
     trainer, holdout = trainer.across(jax.local_devices()), Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
-    runs = resumable.train(trainer, tasks, minutes, seed=seed, folder=checkpoint_folder)
+    if minutes is None and steps is None:
+        minutes, steps = _MINUTES, _worthwhile_steps(scans, trainer)
+    runs = resumable.train(
+        trainer,
+        tasks,
+        minutes or math.inf,
+        steps=steps or math.inf,
+        seed=seed,
+        folder=checkpoint_folder,
+    )
     return TrainedModel(
         kind=scans[0].kind,
         channels=channels_of(scans[0]),
@@ -52,9 +72,22 @@ def fit(
     )
 
 
-def check(scans: Sequence[Scan], minutes: float, method: str | None) -> None:
+def _planned(minutes: float | None, steps: int | None) -> float:
+    """The minutes for which the network is sized."""
+    return minutes or (steps / _STEPS_A_MINUTE if steps else _MINUTES)
+
+
+def _worthwhile_steps(scans: Sequence[Scan], trainer: Trainer) -> int | None:
+    """After this many, a network has little left to learn from these pixels but their noise."""
+    if not isinstance(scans[0], LocalScan):
+        return None
+    pixels = sum(math.prod(scan.ys.shape[:3]) for scan in scans) / 2
+    return max(round(_PASSES * pixels / (trainer.batch_size * _CROP**2)), _LEAST_STEPS)
+
+
+def check(scans: Sequence[Scan], method: str | None) -> None:
     """Raises the `InputError` that `fit` would, without training."""
-    planning.choose(scans, minutes, method)
+    planning.choose(scans, _MINUTES, method)
     holdout = Holdout.choose(scans)
     for network in range(holdout.networks):
         sampler(scans, holdout, network, _CROP)
@@ -64,6 +97,7 @@ def _task(
     scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer, seed: int
 ) -> timed.Task:
     """Network `index` trains on its own regions, and is validated on what it never sees."""
+    scans = in_one_form(scans)
     own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
     withheld, fixed = functools.cache(holdout.withheld), np.random.default_rng([seed, index])
 
@@ -82,6 +116,12 @@ def _task(
         examples = (example(random, source) for _ in range(trainer.batch_size))
         return tuple(map(Batch.stack, zip(*examples, strict=True)))
 
+    if (
+        scans[0].kind == "identity"
+        and scans[0].second is None
+        and not isinstance(trainer.method, ScoreMatching)
+    ):
+        return timed.Task(draw, _refereed(trainer.method, other, fixed))
     if holdout.by != "entries":
         count = np.clip(_VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size, 4, 32)
         batches = [draw(fixed, other) for _ in range(count)]
@@ -92,6 +132,24 @@ def _task(
         draw,
         lambda net: float(np.mean([_withheld_loss(trainer.method, net, *e) for e in examples])),
     )
+
+
+def _refereed(
+    method: Method, unseen: Sampler, random: np.random.Generator
+) -> Callable[[Net], float]:
+    """A task's `validate`: the referee's score on windows that the network never trains on."""
+    side = min(2 * _CROP, unseen.largest_side)
+    pieces = [unseen.draw(random, side) for _ in range(max(_VALIDATION_ENTRIES // side**2, 1))]
+    down, across = np.max([referee.guard_of(piece.scan.noise) for piece in pieces], axis=0).tolist()
+    windows = Batch.stack([piece.observation for piece in pieces])
+    return lambda net: float(_hidden_score(method, (down, across), net, windows))
+
+
+@functools.partial(quick_jit, static_argnums=(0, 1))
+def _hidden_score(method: Method, guard: referee.Guard, net: Net, windows: Batch) -> jax.Array:
+    estimator = functools.partial(method.reconstruct, net)
+    score = functools.partial(referee.score, estimator, guard=guard)
+    return windows.map(score, jax.random.key(0), cost=None).mean()
 
 
 def _inner_target(
@@ -129,7 +187,7 @@ def _turned(
 ) -> tuple[Observation, ...]:
     """Square windows mirrored and transposed at random, with their masks and their noise."""
     down, across, transposed = random.integers(2, size=3).tolist()
-    if any(each.noise.radius for each in observations):
+    if any(each.noise.radius or layer(each.noise, Striped) for each in observations):
         # Only a half turn leaves the pattern of correlation as the network will meet it.
         down, transposed = across, 0
 
@@ -139,7 +197,11 @@ def _turned(
         leaf = leaf[:: 1 - 2 * down, :: 1 - 2 * across]
         return leaf.swapaxes(0, 1) if transposed else leaf
 
-    return jax.tree.map(turn, observations)
+    def turned(each: Observation) -> Observation:
+        noise = with_layer(each.noise, Varying, lambda own: own.replace(places=turn(own.places)))
+        return Observation(turn(each.y), jax.tree.map(turn, each.operator), noise)
+
+    return tuple(map(turned, observations))
 
 
 @functools.partial(quick_jit, static_argnums=0)

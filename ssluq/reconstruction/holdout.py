@@ -142,9 +142,14 @@ class Sampler:
         first = regions[0][0]
         self.side = 0
         if isinstance(first, LocalScan):
-            self.side = int(min(side + 2 * first.border, (self.stops - self.starts).min()))
+            self.side = min(side + 2 * first.border, self.largest_side)
             if self.side < 2 * first.border + 6:
                 raise InputError(f"{first.name}: is too small for its kernel to hold any of it out")
+
+    @property
+    def largest_side(self) -> int:
+        """That of the largest square that fits in every region."""
+        return int((self.stops - self.starts).min())
 
     def draw(self, random: np.random.Generator, side: int = 0) -> Piece:
         index = np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])

@@ -1,25 +1,33 @@
-"""Reconstructs frames tile by tile, with their errors, in the input's units."""
+"""One frame's reconstruction, with its errors and its verdict, in the input's units."""
 
 import dataclasses
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import jacobian, uq
+from ssluq import uq
 from ssluq.compiling import quick_jit
-from ssluq.noise import Clipped
-from ssluq.observation import Observation
-from ssluq.reconstruction.model import Blend, TrainedModel
-from ssluq.reconstruction.scans import Scan
+from ssluq.noise import Clipped, Noise, Rician
+from ssluq.noise.models import layer
+from ssluq.observation import Estimator, Observation
+from ssluq.reconstruction import passes, race, referee, verdict
+from ssluq.reconstruction.model import TrainedModel
+from ssluq.reconstruction.passes import Frame, Pass
+from ssluq.reconstruction.scans import LocalScan, Scan
+from ssluq.reconstruction.tiling import WHOLE, Window
 
 TILE = 512
-# Two probes leave less error in a whole image's trace than the noise itself puts in SURE.
-_PROBES = jacobian.Probes(period=1, per_channel=False)
 # An estimator that removes less than this share of the noise has learned to copy its input.
 _COLLAPSE = 0.1
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+_REASONS = {
+    "network": "Hidden pixels bear out the noise model, and the network beat a filter and the input.",
+    "filter": "Hidden pixels bear out the noise model, and a filter beat the network and the input.",
+    "operator": "The result's residuals agree with the noise model.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +43,9 @@ class Result:
       mse_bound: A bound on that error, at the level of the intervals.
       measurement_mse: SURE's estimate of ‖A(x̂ − x)‖²/m.
       collapsed: Whether a denoiser returned its input nearly unchanged.
+      input_mse: The estimated error of the input, or of the linear reconstruction.
+      trusted: Whether the evidence supports the errors. If not, all of them are NaN.
+      reason: Why, in one sentence.
     """
 
     image: np.ndarray
@@ -47,17 +58,18 @@ class Result:
     mse_bound: float
     measurement_mse: float
     collapsed: bool
+    input_mse: float
+    trusted: bool
+    reason: str
 
 
-class _Sums(NamedTuple):
-    """A tile's totals over its counted measurements. `trace` is SURE's part that scales with σ²."""
+class _Maps(NamedTuple):
+    """The image, how far its interval reaches below and above it, and its error."""
 
-    sure: Any
-    variance: Any
-    trace: Any
-    misfit: Any
-    noise: Any
-    entries: Any
+    image: np.ndarray
+    below: np.ndarray
+    above: np.ndarray
+    error: np.ndarray
 
 
 def reconstruct(
@@ -72,88 +84,168 @@ def reconstruct(
 ) -> Result:
     """Reconstructs one frame of a scan, with intervals at `level`. `tile` bounds the memory."""
     scan = model.adopt(scan)
-    (scale, offset), pieces = scan.units, scan.tiles(tile)
-    maps, totals = np.empty((4, *scan.image_shape), np.float32), []
-    residual = np.empty(scan.ys.shape[1:], np.float32)
-    # Squares of the input's units could overflow in float32, so tiles use relative scales.
-    unit = float(np.max(scale))
-    for index, (window, core, inner) in enumerate(pieces, frame * len(pieces)):
-        observation = scan.observation(frame, window)
-        weights = np.zeros_like(observation.y)
-        weights[inner] = (scale / unit) ** 2
-        weights *= model.holdout.withheld(scan, frame)
-        estimator = model.blend(model.holdout.weights(scan, frame, window))
-        images, standardised, sums = jax.device_get(
-            _process(seed, index, estimator, calibration, observation, weights, level)
-        )
-        for whole, part in zip(maps, images, strict=True):
-            whole[scan.finer(core)] = part[scan.finer(inner)] * scale
-        residual[core] = standardised[inner]
-        totals.append(sums)
-    maps[:3] += offset
-    image, lower, upper, error = (whole[scan.finer(scan.interior)] for whole in maps)
+    view = Frame(scan, frame, scan.tiles(tile), model.holdout.withheld(scan, frame), level, seed)
 
-    total = _Sums(*np.sum(totals, axis=0, dtype=float))
-    per_entry = unit**2 / max(total.entries, 1)
-    sure, scatter = per_entry * total.sure, per_entry * np.sqrt(total.variance)
-    # With every pixel measured, SURE estimates the image's own error from its own pixels. Where
-    # that is lost in noise, as on a small frame, the calibration knows more.
-    if scan.kind == "identity" and sure > 2 * scatter:
-        mse, stderr = sure, np.hypot(scatter, per_entry * scan.noise.uncertainty * total.trace)
-        bound = max(mse + NormalDist().inv_cdf(level) * stderr, mse)
+    def network_at(window: Window) -> Estimator:
+        return model.blend(model.holdout.weights(scan, frame, window))
+
+    if scan.kind == "identity":
+        return _denoised(view, race.run(view, network_at, calibration))
+    return _inverted(view, passes.run(view, network_at, calibration), calibration)
+
+
+def _denoised(frame: Frame, outcome: race.Outcome) -> Result:
+    """The calibration says where the error lies, and the frame's own SURE how large it is."""
+    scan, (result, risks) = frame.scan, (outcome.result, outcome.result.risks)
+    assert isinstance(scan, LocalScan) and scan.noise_fit
+    measured = True if scan.mask is None else scan.mask[frame.index]
+    calibrated = _mean_square(result.spread * np.sqrt(frame.weights), measured)
+    for each in (result.spread, result.margin):
+        each *= np.sqrt(outcome.mse / (calibrated + 1e-300))
+    maps, given = _unbiased(frame, result), scan.images[frame.index]
+    # The input also errs by its bias, as magnitudes do.
+    bias = _mean_square((maps.image - result.image) * np.sqrt(frame.weights), measured)
+    input_mse = (risks.noise + bias) * frame.unit**2
+    maps = _in_own_units(scan, maps)
+    if scan.resampling:
+        maps, measured, input_mse = _resampled(frame, outcome, maps, input_mse)
     else:
-        mse = np.mean(np.square(error, dtype=float))
-        stderr, bound = (
-            mse * float(calibration.doubt),
-            mse * float(calibration.mse_bound(1.0, level)),
-        )
-    collapsed = scan.kind == "identity" and total.misfit < _COLLAPSE * total.noise
-    return Result(
-        image,
-        lower,
-        upper,
-        error,
-        residual[scan.interior],
-        mse,
-        stderr,
-        bound,
-        sure,
-        bool(collapsed),
+        blank = scan.noise_fit.defects.blank[frame.index]
+        for each, value in zip(maps, (given[blank], *[0 * given[blank]] * 3), strict=True):
+            each[blank] = value
+    mse = _mean_square(maps.error, measured)
+    stderr = mse * outcome.stderr / outcome.mse
+    bound = mse + max(NormalDist().inv_cdf(frame.level), 0) * stderr
+    collapsed = risks.misfit < _COLLAPSE * risks.noise
+    figures = mse, stderr, bound, risks.sure * frame.unit**2, input_mse
+    return _result(maps, result.residual, figures, collapsed, outcome.reason, outcome.winner)
+
+
+def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result:
+    scan, uncertainty = frame.scan, float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
+    reason = verdict.impossible(result.risks, uncertainty)
+    if isinstance(scan, LocalScan):
+        held_out = verdict.HeldOut(frame, referee.GaussianFilter(1.0), referee.guard_of(scan.noise))
+        reason = held_out.rippled() or held_out.overstated(result.risks.noise) or reason
+    start = linear(scan, frame.index)
+    maps = _unbiased(frame, result)
+    maps = _Maps(*(each[scan.finer(scan.interior)] for each in _in_own_units(scan, maps)))
+    if not np.isfinite(maps.image).all():
+        maps = maps._replace(image=start)
+    mse = _mean_square(maps.error)
+    # A posterior mean's error is orthogonal to its distance from any other estimate.
+    input_mse = mse + _mean_square(maps.image - start)
+    stderr, bound = (
+        mse * float(calibration.doubt),
+        mse * float(calibration.mse_bound(1.0, frame.level)),
     )
+    figures = mse, stderr, bound, result.risks.sure * frame.unit**2, input_mse
+    return _result(maps, result.residual[scan.interior], figures, False, reason, "operator")
+
+
+def linear(scan: Scan, frame: int) -> np.ndarray:
+    """The classical baseline, in the input's units: the pixels, or else the backprojection."""
+    if isinstance(scan, LocalScan):
+        pixels = scan.ys[frame][scan.interior]
+        return pixels.repeat(scan.factor, 0).repeat(scan.factor, 1)
+    return np.asarray(_backprojection(scan.observation(frame, WHOLE))) * scan.units.scale
 
 
 @quick_jit
-def _process(
-    seed: int,
-    index: int,
-    estimator: Blend,
-    calibration: uq.Calibration,
-    observation: Observation,
-    weights: jax.Array,
-    level: float,
-) -> tuple[tuple[jax.Array, ...], jax.Array, _Sums]:
-    """One tile's four maps, its standardised residual, and its sums under `weights`."""
-    key, noise = jax.random.fold_in(jax.random.key(seed), index), observation.noise
-    bars = calibration.error_bars(observation, estimator(key, observation))
-    image, (lower, upper), stretch = bars.estimate, bars.interval(level), jnp.ones(())
-    predicted = observation.operator(image)
-    if isinstance(noise, Clipped):
-        (image, lower, upper), slopes = jax.vmap(noise.unclip)(jnp.stack([image, lower, upper]))
-        image, stretch = jnp.clip(image, noise.low, noise.high), 1 / jnp.maximum(slopes[0], 0.5)
-        lower, upper = jnp.minimum(lower, image), jnp.maximum(upper, image)
+def _backprojection(observation: Observation) -> jax.Array:
+    return observation.operator.backprojection(0.0)(observation.y)
 
-    # The noise level's uncertainty is common to all tiles, so it is added after they are summed.
-    certain = observation.replace(noise=noise.replace(uncertainty=0.0))
-    risk = uq.sure(key, estimator, certain, where=weights > 0, probes=_PROBES)
-    residual, weights = observation.y - predicted, weights * observation.operator.support
-    stretched = weights * stretch**2
-    sums = _Sums(
-        sure=jnp.sum(stretched * risk.terms),
-        variance=(risk.stderr * stretched.sum()) ** 2,
-        trace=jnp.sum(stretched * (risk.terms - residual**2)),
-        misfit=jnp.sum(weights * residual**2),
-        noise=jnp.sum(weights * noise.variance(observation.y)),
-        entries=jnp.sum(weights > 0),
+
+def _result(
+    maps: _Maps,
+    residual: np.ndarray,
+    figures: tuple[float, ...],
+    collapsed: bool,
+    fault: str,
+    winner: str,
+) -> Result:
+    image, below, above, error = maps
+    bars = image - below, image + above, error
+    if fault:
+        bars, figures = (np.full_like(image, np.nan),) * 3, (np.nan,) * len(figures)  # type: ignore[assignment]
+    *errors, input_mse = map(float, figures)
+    return Result(
+        image,
+        *bars,
+        residual,
+        *errors,
+        bool(collapsed),
+        input_mse,
+        not fault,
+        fault or _REASONS[winner],
+    )  # type: ignore[arg-type, call-arg]
+
+
+def _mean_square(values: np.ndarray, where: np.ndarray | bool = True) -> float:
+    where = np.broadcast_to(where, values.shape)
+    return float(np.sum(np.square(values, dtype=float), where=where) / max(where.sum(), 1))
+
+
+def _in_own_units(scan: Scan, maps: _Maps) -> _Maps:
+    scale, offset = scan.units
+    return _Maps(maps.image * scale + offset, *(each * scale for each in maps[1:]))
+
+
+def _unbiased(frame: Frame, result: Pass) -> _Maps:
+    """A denoiser finds the mean of y. Under clipped or Rician noise, that is not yet x."""
+    scan, maps = frame.scan, _Maps(result.image, result.margin, result.margin, result.spread)
+    if scan.kind == "blur" or not (layer(scan.noise, Clipped) or layer(scan.noise, Rician)):
+        return maps
+    moved = np.empty((4, *result.image.shape), np.float32)
+    for window, core, inner in frame.tiles:
+        parts = _signal(frame.observation(window).noise, *(each[window] for each in result[:3]))
+        moved[:, *core] = np.asarray(parts)[:, *inner]
+    return _Maps(*moved)
+
+
+@quick_jit
+def _signal(noise: Noise, mean: jax.Array, spread: jax.Array, margin: jax.Array) -> jax.Array:
+    steps = jnp.stack([0 * mean, -margin, margin, *(node * spread for node in _NODES)])
+    image, lower, upper, *nodes = jax.lax.map(noise.signal, mean + steps)
+    variance = sum(w * (x - image) ** 2 for w, x in zip(_NODE_WEIGHTS, nodes, strict=True))
+    reaches = jnp.maximum(image - lower, 0), jnp.maximum(upper - image, 0)
+    return jnp.stack([image, *reaches, jnp.sqrt(variance / _NODE_WEIGHTS.sum())])
+
+
+def _resampled(
+    frame: Frame, outcome: race.Outcome, maps: _Maps, input_mse: float
+) -> tuple[_Maps, bool, float]:
+    """From the original samples back to the image that was given."""
+    scan, window = frame.scan, race.middle(frame)
+    assert isinstance(scan, LocalScan) and scan.resampling
+    interpolate, observation = scan.resampling, frame.observation(window)
+    noise, error = (
+        np.asarray(_probed(outcome.estimator_at(window), observation))
+        * scan.units.scale
+        / frame.unit
     )
-    sigma = jnp.maximum(noise.std(predicted), 0.1 * jnp.sqrt(observation.noise_variance))
-    return (image, lower, upper, bars.spread * stretch), residual / sigma, sums
+    density = interpolate(np.ones_like(observation.y), window).sum() / observation.y.size
+
+    def kept(first: np.ndarray, second: np.ndarray) -> float:
+        """The share of the covariance of these fields that interpolation keeps."""
+        pairs = zip(first, second, strict=True)
+        moved = sum(np.vdot(interpolate(a, window), interpolate(b, window)) for a, b in pairs)
+        return float(np.clip(moved / density / np.vdot(first, second), 0.1, 1.2))
+
+    # By Tweedie's formula the error's covariance is JΣ, and interpolation averages some of it out.
+    sizes = [np.abs(interpolate(each)) for each in maps[1:]]
+    factor = np.sqrt(
+        kept(noise, error) * _mean_square(maps.error) / (_mean_square(sizes[2]) + 1e-300)
+    )
+    image = scan.images[frame.index] - interpolate(scan.ys[frame.index] - maps.image)
+    moved = (each.astype(np.float32) for each in (image, *(factor * size for size in sizes)))
+    return _Maps(*moved), True, input_mse * kept(noise, noise)
+
+
+@quick_jit
+def _probed(estimator: Estimator, observation: Observation) -> jax.Array:
+    """A few draws η of the noise, and Jη for each."""
+    key, y = jax.random.key(0), observation.y
+    _, change = jax.linearize(lambda y: estimator(key, observation.with_y(y)), y)
+    draws = jax.vmap(observation.noise.gaussian, (0, None))(jax.random.split(key, 2), y)
+    return jnp.stack([draws, jax.vmap(change)(draws)])

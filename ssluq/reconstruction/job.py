@@ -22,6 +22,7 @@ from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.scans import Scan
 
 _EXAMPLES = 4
+_BARS = "lower", "upper", "error"
 _ERRORS = "mse", "mse_stderr", "mse_bound", "measurement_mse", "collapsed"
 
 
@@ -33,6 +34,7 @@ class Example(NamedTuple):
     images: dict[str, np.ndarray]
     residual: np.ndarray
     autocorrelation: np.ndarray | None
+    trusted: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,7 @@ def run(config: Config) -> Results:
     for file in files:
         arrays.output_path(output / "check", file, config.format)
     if model is None:
-        fitting.check(scans, config.minutes, config.method)
+        fitting.check(scans, config.method)
     else:
         scans = [model.adopt(scan) for scan in scans]
 
@@ -71,6 +73,7 @@ def run(config: Config) -> Results:
                 scans,
                 config.minutes,
                 config.method,
+                steps=config.steps,
                 seed=config.seed,
                 checkpoint_folder=output / ".checkpoints",
             )
@@ -126,7 +129,7 @@ def _write_file(
     """Writes one file's outputs. Returns their names with its summary rows, and its first frame."""
     name, count = arrays.stem(file.path), len(file.images)
     stacks: dict[str, np.ndarray] = {}
-    errors, outputs = [], []
+    errors, verdicts, outputs = [], [], []
     for frame in range(count):
         result = frame_result(frame)
         for suffix, image in filing.images_of(result, file).items():
@@ -134,7 +137,13 @@ def _write_file(
                 first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
             stacks[suffix][frame] = image
         errors.append({field: getattr(result, field) for field in _ERRORS})
+        verdicts.append(
+            ("trusted" if result.trusted else "untrusted", result.reason, result.input_mse)
+        )
         tick()
+    # In a stack with some trusted frames, the others' errors are NaN.
+    if all(verdict == "untrusted" for verdict, *_ in verdicts):
+        stacks = {suffix: stack for suffix, stack in stacks.items() if suffix not in _BARS}
     for suffix, stack in stacks.items():
         stem = Path(config.output, f"{name}_{suffix}")
         outputs.append(arrays.output_path(stem, file, config.format))
@@ -152,6 +161,7 @@ def _write_file(
         psnr_lower=10 * np.log10(peak**2 / table.mse_bound),
         peak=peak,
     )
+    table[["verdict", "reason", "input_mse"]] = pd.DataFrame(verdicts)
     return {"outputs": [path.name for path in outputs], "rows": table.to_dict("records")}, first
 
 
@@ -159,10 +169,7 @@ def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
     images = filing.images_of(result, file)
     residual, autocorrelation = result.residual, None
     if scan.kind in ("matrix", "mri"):
-        observation = scan.observation(0)
-        start = (
-            np.asarray(observation.operator.backprojection(0.0)(observation.y)) * scan.units.scale
-        )
+        start = inference.linear(scan, 0)
         images["input"] = filing.images_of(
             dataclasses.replace(result, image=start, upper=start), file
         )["reconstruction"]
@@ -171,7 +178,7 @@ def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
     if residual.ndim > 1:
         residual = residual.reshape(*residual.shape[:2], -1)[..., 0]
         autocorrelation = _autocorrelation(residual[:1024, :1024])
-    return Example(arrays.stem(file.path), scan, images, residual, autocorrelation)
+    return Example(arrays.stem(file.path), scan, images, residual, autocorrelation, result.trusted)
 
 
 def _autocorrelation(residual: np.ndarray) -> np.ndarray:

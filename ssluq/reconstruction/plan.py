@@ -22,7 +22,9 @@ from ssluq.networks import (
     Unrolled,
 )
 from ssluq.observation import Batch
-from ssluq.reconstruction import pairing
+from ssluq.noise import Striped
+from ssluq.noise.models import innermost, layer
+from ssluq.reconstruction import pairing, referee
 from ssluq.reconstruction.holdout import WITHHELD_SHARE, Sampler
 from ssluq.reconstruction.scans import LocalScan, Scan
 from ssluq.reconstruction.tiling import WHOLE
@@ -35,8 +37,9 @@ _FEW_PHOTONS = 4
 _PATCH, _LEVELS = 6, 39
 _REASONS = {
     "paired": "each image was measured twice, and one measurement can test the other's estimate",
-    "sure": "every pixel is measured, so SURE is unbiased for the supervised loss under this noise",
-    "noise2self": "dim pixels hold only a few photons. SURE would depend on the exact shape of "
+    "antithetic_r2r": "each pixel is measured. It follows the supervised loss as closely as SURE "
+    "does, and stays bounded if the noise model is wrong",
+    "noise2self": "dim pixels hold only a few photons. Adding noise would depend on the exact shape of "
     "such noise, and hiding pixels does not",
     "ssdu": "k-space is undersampled, and predicting hidden samples teaches a network to fill gaps",
     "equivariant_splitting": "some directions go unmeasured. Splitting with symmetries trains "
@@ -55,8 +58,11 @@ class Plan(NamedTuple):
 def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Plan:
     """The plan for these scans. `name` overrides the method."""
     scan = scans[0]
-    default = {"identity": "sure", "mri": "ssdu"}.get(scan.kind, "equivariant_splitting")
-    if scan.kind == "identity" and not scan.noise.radius and _photons(scans) < _FEW_PHOTONS:
+    default = {"identity": "antithetic_r2r", "mri": "ssdu"}.get(scan.kind, "equivariant_splitting")
+    down, across = np.max([referee.guard_of(each.noise) for each in scans], axis=0).tolist()
+    # A wide guard would hide most of the image, and none hides a stripe.
+    can_hide = down + across <= 2 and not any(layer(each.noise, Striped) for each in scans)
+    if scan.kind == "identity" and can_hide and _photons(scans) < _FEW_PHOTONS:
         default = "noise2self"
     if scan.second is not None:
         default = "paired"
@@ -65,16 +71,25 @@ def choose(scans: Sequence[Scan], minutes: float, name: str | None = None) -> Pl
     check_name("method", name, METHODS)
     if name == "neighbor2neighbor" and scan.kind != "identity":
         raise InputError("neighbor2neighbor only denoises: it needs the identity operator")
-    if name in _NEED_INDEPENDENT_NOISE and scan.noise.radius:
-        raise InputError(f"{scan.name}: its noise is correlated, which {name} would keep; use sure")
+    is_guarded = name == default == "noise2self"
+    for each in scans:
+        if (
+            name in _NEED_INDEPENDENT_NOISE
+            and not is_guarded
+            and (each.noise.radius or layer(each.noise, Striped))
+        ):
+            raise InputError(
+                f"{each.name}: its noise is correlated, which {name} would keep; leave out --method"
+            )
 
     if name == "paired" and scan.second is None:
         raise InputError("paired needs a second measurement of each image: give --second")
 
     group = group_for(scan)
     method, (network, rate, batch_size) = _method(name, scan, group), _network(scan, minutes)
-    if name == default == "noise2self":
-        method = methods.Noise2Self(parts=4, invariant=False)
+    if is_guarded:
+        parts = 4 * (1 + down + across)
+        method = methods.Noise2Self(parts, invariant=False, guard=(down, across))
         network, rate, batch_size = FilterBank(), 2e-3, 16
     if name == "sure_score":
         method, network = _prior(scans, network)
@@ -154,7 +169,7 @@ def _photons(scans: Sequence[Scan]) -> float:
     """The variance of dim pixels over that of one photon, in the median file."""
     counts = []
     for scan in scans:
-        gain = np.max(getattr(getattr(scan.noise, "base", scan.noise), "gain", 0))
+        gain = float(np.max(getattr(innermost(scan.noise), "gain", 0)))
         assert scan.noise_fit is not None
         counts.append(np.nanquantile(scan.noise_fit.variances, 0.25) / gain**2 if gain else np.inf)
     return float(np.median(counts))

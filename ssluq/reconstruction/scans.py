@@ -9,11 +9,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ssluq.noise import Noise, NoiseFit
+from ssluq.noise import Noise, NoiseFit, Varying
+from ssluq.noise.forms import alike
+from ssluq.noise.models import with_layer
 from ssluq.observation import Observation
 from ssluq.operators import Operator
 from ssluq.operators.convolution import Blur
 from ssluq.operators.pixels import Pixels
+from ssluq.reconstruction.resampling import Resampling
 from ssluq.reconstruction.tiling import WHOLE, Tile, Window, tiles
 
 # It covers the radius of the networks, so tiles agree where they meet.
@@ -39,6 +42,7 @@ class Scan:
       noise_is_given: Whether the user stated its level.
       noise_fit: What it was read from, when it was estimated from images.
       second: Another measurement of the same images, or None.
+      remarks: What was done to the input or to a setting that its user should know.
     """
 
     name: str
@@ -50,6 +54,7 @@ class Scan:
     noise_is_given: bool
     noise_fit: NoiseFit | None = None
     second: "Scan | None" = None
+    remarks: tuple[str, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -91,9 +96,9 @@ class Scan:
         """The part of the image under a window of the measurements."""
         return window
 
-    def _observe(self, y: np.ndarray, operator: Operator) -> Observation:
+    def _observe(self, y: np.ndarray, operator: Operator, noise: Noise) -> Observation:
         y = (y - self.units.offset) / self.units.scale * np.asarray(operator.mask)
-        return Observation(y.astype(np.float32), operator, self._unit_noise)
+        return Observation(y.astype(np.float32), operator, noise)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,7 +108,7 @@ class GlobalScan(Scan):
     operators: Sequence[Operator]
 
     def observation(self, frame: int, window: Window = WHOLE) -> Observation:
-        return self._observe(self.ys[frame], self.operators[frame])
+        return self._observe(self.ys[frame], self.operators[frame], self._unit_noise)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,12 +120,16 @@ class LocalScan(Scan):
       kernel: The blur, or None. A blur gathers light from outside the frame, so `ys` and `mask`
         then include an unmeasured `border`, and no boundary rule is assumed.
       factor: The image's pixels to one measured pixel, along each axis.
+      images: The frames as they were given, with their NaNs, and before `resampling` was undone.
+      resampling: How those came from `ys`, if they were enlarged or demosaiced.
     """
 
     mask: np.ndarray | None = None
     kernel: np.ndarray | None = None
     factor: int = 1
     border: int = 0
+    images: np.ndarray
+    resampling: Resampling | None = None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -140,14 +149,36 @@ class LocalScan(Scan):
     def observation(self, frame: int, window: Window = WHOLE) -> Observation:
         y = self.ys[frame][window]
         mask = True if self.mask is None else self.mask[frame][window]
+        noise = with_layer(
+            self._unit_noise, Varying, lambda each: each.window(frame, window, self.ys.shape[1:])
+        )
         if self.kernel is None:
-            return self._observe(y, Pixels(shape=y.shape, mask=mask))
+            return self._observe(y, Pixels(shape=y.shape, mask=mask), noise)
         height, width, channels = y.shape
         # Near the window's edge the circular blur would wrap around.
         inside = np.pad(
             np.ones((height - 2 * self.border, width - 2 * self.border), bool), self.border
         )
         shape = height * self.factor, width * self.factor, channels
-        return self._observe(
-            y, Blur(self.kernel, self.factor, shape=shape, mask=mask & inside[..., None])
-        )
+        operator = Blur(self.kernel, self.factor, shape=shape, mask=mask & inside[..., None])
+        return self._observe(y, operator, noise)
+
+
+def in_one_form(scans: Sequence[Scan]) -> list[Scan]:
+    """The scans with noise models and masks of one structure, so that they can share a batch."""
+    if scans[0].second is not None:
+        firsts = [dataclasses.replace(scan, second=None) for scan in scans]
+        both = in_one_form(firsts + [scan.second for scan in scans if scan.second])
+        return [
+            dataclasses.replace(a, second=b) for a, b in zip(both, both[len(scans) :], strict=False)
+        ]
+    local = [scan for scan in scans if isinstance(scan, LocalScan)]
+    if len(local) < 2:
+        return list(scans)
+    if any(scan.mask is not None for scan in local):
+        masks = [
+            np.broadcast_to(True if s.mask is None else s.mask, (*s.ys.shape[:3], 1)) for s in local
+        ]
+        local = [dataclasses.replace(s, mask=mask) for s, mask in zip(local, masks, strict=True)]
+    noises = alike([scan.noise for scan in local], local[0].ys.shape[-1])
+    return [dataclasses.replace(s, noise=noise) for s, noise in zip(local, noises, strict=True)]

@@ -8,10 +8,10 @@ from ssluq.noise import (
     Correlated,
     Gaussian,
     PoissonGaussian,
-    blocks,
     estimate,
     estimate_each,
 )
+from ssluq.noise.estimation import blocks
 
 
 @pytest.fixture

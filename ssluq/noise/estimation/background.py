@@ -1,0 +1,35 @@
+"""Recognises a magnitude image by its empty background, whose values follow Rayleigh's law."""
+
+import numpy as np
+from scipy import ndimage
+
+_DARKEST = 0.06
+_LEAST_PIXELS = 400
+# The weights of a pixel's neighbours. Its own value has no part in choosing it.
+_AROUND = np.outer(*[[1.0, 3, 4, 3, 1]] * 2) * np.pad([[0]], 2, constant_values=1)
+
+
+def rayleigh_sigma(blocks: np.ndarray) -> float:
+    """The σ of the darkest parts of these blocks (B, 8, 8) if they are empty magnitudes, or else 0.
+
+    Their mean fixes σ more closely than a variance does, and the background's bias depends on it.
+    """
+    if _DARKEST * blocks.size < _LEAST_PIXELS or blocks.min() < 0:
+        return 0.0
+    sums, weights = (
+        ndimage.correlate(each, _AROUND[None], mode="constant")
+        for each in (blocks[:8192], np.ones_like(blocks[:1]))
+    )
+    around = sums / weights
+    values = blocks[:8192][around <= np.quantile(around, _DARKEST)].astype(float)
+    if np.mean(values == 0) > 0.015:
+        return 0.0
+    # Photon counts and speckle can match one of these, but then miss another. A little signal
+    # among the chosen pixels only raises the moments.
+    u, chance = values / values.mean(), 1 / np.sqrt(values.size)
+    is_rayleigh = (
+        -0.01 - chance < np.mean(u**2) - 4 / np.pi < 0.025 + chance
+        and np.mean(u**4) / np.mean(u**2) ** 2 < 2.3 + 4 * chance
+        and abs(np.mean(u < 0.25) + np.expm1(-np.pi / 64)) < 0.004 + 0.6 * chance
+    )
+    return float(values.mean() / np.sqrt(np.pi / 2)) if is_rayleigh else 0.0

@@ -1,0 +1,127 @@
+"""Fits the noise of one channel: its correlation and its variance, in turns."""
+
+import dataclasses
+
+import numpy as np
+
+from ssluq.noise.estimation import kernels, mixture, surface
+from ssluq.noise.estimation.blocks import MIN_BLOCKS, Blocks, some
+from ssluq.noise.estimation.mixture import Mixture, Readings
+from ssluq.noise.estimation.surface import Surface
+
+# Models are chosen on a sample of the blocks, and then fitted to more.
+_CHOOSING, _FITTING = 1024, 8192
+_MIN_WHOLE_BLOCKS = 32
+_MOST_TEXTURE = 0.9
+
+# The taps that are free: none, the nearest, those along a scanned line as well, and all.
+_WHITE, _NEAREST, _ANY = kernels.REACH < 0, kernels.REACH == 1, kernels.REACH > 0
+_SCANNED = _NEAREST | _ANY & (np.arange(kernels.QUADRANT)[:, None] == 0)
+_SMOOTH = Mixture(np.log(3), np.outer(*[[1, 0.5, 0.04, 0]] * 2))
+# Grain in the image passes for correlation. So for each block, a short filter must gain this much
+# log-likelihood times the share of texture. A wide one can also mimic a faint, smooth image.
+SHORT_GRAIN, _WIDE_GRAIN, _WIDE_GAIN = 0.7, 2.5, 0.4
+
+
+@dataclasses.dataclass(frozen=True)
+class ChannelFit:
+    """The noise of one channel.
+
+    Attributes:
+      sampling_error: The relative standard error of the mean variance that is due to chance.
+      texture_error: That due to texture, which can only raise the estimate.
+    """
+
+    mixture: Mixture
+    surface: Surface
+    sampling_error: float = 0.0
+    texture_error: float = 0.0
+
+    @property
+    def uncertainty(self) -> float:
+        return float(np.hypot(self.sampling_error, self.texture_error))
+
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self.mixture.taps[_ANY].any())
+
+    def read(self, blocks: Blocks) -> Readings:
+        return mixture.read(self.mixture, blocks, self.surface.at(blocks))
+
+
+def fit(
+    blocks: Blocks, *, is_positive: bool, is_one_file: bool, rayleigh: float = 0.0
+) -> ChannelFit | None:
+    """The fit, or None if there is no noise to measure.
+
+    A `rayleigh` σ settles the variances. See `surface.choose` for the other options.
+    """
+    if len(blocks) < MIN_BLOCKS:
+        return None
+    few, many = (blocks[some(len(blocks), most)] for most in (_CHOOSING, _FITTING))
+
+    def resurfaced(mix: Mixture, last: Surface, blocks: Blocks) -> tuple[Mixture, Surface]:
+        if rayleigh:
+            return mix, last
+        readings = mixture.read(mix, blocks, last.at(blocks))
+        found = surface.choose(
+            blocks, readings, last, is_positive=is_positive, is_one_file=is_one_file
+        )
+        return mix._replace(log_scale=np.zeros(())), found
+
+    # A strong correlation would mislead a fit of white noise, so the first variances allow for one.
+    variances = (
+        Surface(np.array([rayleigh**2]), is_rician=True)
+        if rayleigh
+        else surface.first_guess(blocks)
+    )
+    mix = _choose_correlation(Mixture(), few, variances)
+    for part in (few, many):
+        mix, variances = resurfaced(mix, variances, part)
+        mix, _ = mixture.fit(mix, few, variances.at(few), _ANY & (mix.taps != 0), 10)
+    mix, variances = resurfaced(mix, variances, many)
+    mix, variances = resurfaced(_choose_correlation(mix, many, variances), variances, blocks)
+
+    variance = variances.at(blocks)
+    readings = mixture.read(mix, blocks, variance)
+    weight = readings.weight / (readings.weight @ variance)
+    texture = np.sum(weight * variance * readings.texture)
+    if texture > _MOST_TEXTURE or variance.mean() < (1e-5 * np.ptp(blocks.level)) ** 2:
+        return None
+    # Texture as flat as the noise cannot be seen, but it grows with the texture that can, and
+    # missing pixels alias more of it. The constants are set on natural images.
+    seen = (not rayleigh) * texture * blocks.present[:, 1:].mean() ** -0.5
+    sampling = np.linalg.norm(weight * (readings.variance - variance))
+    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2))
+
+
+def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> Mixture:
+    """The mixture with the fewest taps that the blocks call for."""
+
+    def fitted(
+        start: Mixture, free: np.ndarray, part: Blocks, most: int = 25
+    ) -> tuple[Mixture, float]:
+        return mixture.fit(start, part, variances.at(part), free, most)
+
+    if blocks.whole.sum() < _MIN_WHOLE_BLOCKS:
+        return fitted(last, _WHITE, blocks)[0]
+    blocks = blocks[blocks.whole]
+    few = blocks[some(len(blocks), _CHOOSING)]
+
+    def texture(mix: Mixture) -> float:
+        return float(mixture.read(mix, few, variances.at(few)).texture.mean())
+
+    was_wide = last.taps[1:, 1:].any()
+    best, cost = fitted(
+        Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks
+    )
+    for free in (_NEAREST, _SCANNED):
+        richer, lower = fitted(best, free, blocks)
+        if cost - lower < 12 + SHORT_GRAIN * texture(richer) * len(blocks):
+            break
+        best, cost = richer, lower
+    if not (was_wide or best.taps[_ANY].any() or texture(best) > 0.4):
+        return best
+    wide, lower = fitted(last if was_wide else _SMOOTH, _ANY, few, 60)
+    needed = 30 + (_WIDE_GAIN + _WIDE_GRAIN * texture(wide)) * len(few)
+    return fitted(wide, _ANY, blocks)[0] if fitted(best, _WHITE, few)[1] - lower > needed else best

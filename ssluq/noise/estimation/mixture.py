@@ -1,0 +1,205 @@
+"""Separates noise from texture, by one likelihood for the DCT coefficients of all blocks.
+
+Coefficient j of a block with noise variance v is normal with variance s · v · S_kj, where
+
+    S_kj = N_j + ρ_k q_kj N_j^γ.
+
+N is the noise's spectrum. Each block has an unknown class k: no texture, or one of strength ρ and
+falling spectrum q, which went through the noise's filter as far as γ says. Its factor s has an
+inverse gamma law with ν degrees of freedom, which allows for heavy tails and for error in v.
+
+What tells the two apart is that texture's strength varies widely between blocks, and noise's does
+not. The arrays are small and of many sizes, so this is NumPy: compiling would take longer.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, optimize, special
+
+from ssluq.noise.estimation import kernels
+from ssluq.noise.estimation.blocks import ACROSS, DOWN, Blocks
+
+_LOG_STRENGTHS = np.arange(-0.5, 11, 0.9)
+_STRENGTH_SPREAD = 2.0
+# Sharp edges alias, so their spectra level off as the sine does. Those of optical images do not.
+_SINES = np.sin(np.pi / 16 * np.stack([DOWN, ACROSS])) / np.sin(np.pi / 16)
+_SPECTRA = np.stack(
+    [np.maximum(np.hypot(*_SINES), 1) ** -slope for slope in (2.0, 2.9)]
+    + [np.maximum(np.hypot(DOWN, ACROSS), 1) ** -slope for slope in (2.8, 4.2)]
+    + [np.maximum(np.hypot(a * _SINES[0], b * _SINES[1]), 1) ** -2.8 for a, b in ((3, 1), (1, 3))]
+    + [((1 + DOWN**2) * (1 + ACROSS**2) / 2) ** -slope for slope in (1.1, 2.0)]
+)
+_TEXTURES = np.multiply.outer(np.exp(_LOG_STRENGTHS), _SPECTRA).reshape(-1, len(DOWN))
+_TEXTURES = np.vstack([0 * DOWN, _TEXTURES])
+# Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
+_FLOOR = 0.02
+_TOLERABLE_TEXTURE = 0.06
+
+
+class Mixture(NamedTuple):
+    """The parameters. Each is on a scale where any real value is valid."""
+
+    log_scale: np.ndarray = np.zeros(())
+    taps: np.ndarray = kernels.WHITE
+    filtering: np.ndarray = np.zeros(())
+    log_freedom: np.ndarray = np.array(1.5)
+    flat_logit: np.ndarray = np.array(-1.0)
+    log_strength: np.ndarray = np.array(2.0)
+    spectrum_logits: np.ndarray = np.zeros(len(_SPECTRA))
+
+    @property
+    def spectra(self) -> np.ndarray:
+        """S, times the scale. Row 0 is the class with no texture."""
+        noise = kernels.dct_spectrum(self.taps)
+        texture = _TEXTURES * (noise + _FLOOR) ** special.expit(self.filtering)
+        return np.exp(self.log_scale) * (noise + texture) + _FLOOR
+
+    @property
+    def log_prior(self) -> np.ndarray:
+        """Strengths are log-normal, and those under the weakest count as none."""
+        edges = special.ndtr((_LOG_STRENGTHS - 0.45 - self.log_strength) / _STRENGTH_SPREAD)
+        shares = special.expit(-self.flat_logit) * np.diff(edges, append=1)
+        weights = np.exp(self.spectrum_logits)
+        textured = np.outer(shares + 1e-5, weights / weights.sum()).ravel()
+        return np.log(np.concatenate([[1 - shares.sum()], textured]))
+
+
+class Readings(NamedTuple):
+    """What each block says of the noise, given the mixture.
+
+    Attributes:
+      variance: Its noise variance, with the texture taken out.
+      weight: The number of coefficients of pure noise that this is worth.
+      texture: The share of the energy behind it that was texture.
+      weights: The weight of each coefficient, (B, 64).
+      ratios: Each coefficient's energy over what is expected, (B, 64).
+    """
+
+    variance: np.ndarray
+    weight: np.ndarray
+    texture: np.ndarray
+    weights: np.ndarray
+    ratios: np.ndarray
+
+
+def _energies(blocks: Blocks, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients' energies in units of the variance, and which are present."""
+    energy = np.minimum(blocks.coefficients**2 / (variance * blocks.retained)[:, None], 1e12)
+    present = blocks.present.astype(np.float32)
+    return (energy + _FLOOR).astype(np.float32) * present, present
+
+
+def _posterior(mixture: Mixture, energy: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each block's log density under the multivariate t, and each class's chance and Σ E/Sν."""
+    spectra, freedom = mixture.spectra.astype(np.float32), 1 + float(np.exp(mixture.log_freedom))
+    count, squares = present.sum(1, keepdims=True), energy @ (1 / freedom / spectra).T
+    joint = (present @ np.log(spectra).T + (freedom + count) * np.log(1 + squares)) / -2
+    joint += mixture.log_prior.astype(np.float32)
+    top = joint.max(1, keepdims=True)
+    chances = np.exp(np.maximum(joint - top, -40))
+    total, count = chances.sum(1, keepdims=True), count.astype(float)
+    constant = special.gammaln((freedom + count) / 2) - special.gammaln(freedom / 2)
+    return (
+        np.log(total) + top + constant - count / 2 * np.log(freedom / 2),
+        chances / total,
+        squares,
+    )
+
+
+def _gradient(
+    mixture: Mixture, energy: np.ndarray, present: np.ndarray, free_taps: np.ndarray
+) -> tuple[float, Mixture]:
+    """The log-likelihood and its gradient, by Fisher's identity."""
+    densities, chances, squares = _posterior(mixture, energy, present)
+    spectra, prior, freedom = mixture.spectra, mixture.log_prior, 1 + np.exp(mixture.log_freedom)
+    count = present.sum(1, keepdims=True)
+    precisions = chances * (1 + count / float(freedom)) / (1 + squares)
+    by_spectra = (precisions.T @ energy / spectra - chances.T @ present) / spectra / 2
+    by_freedom = special.digamma((freedom + count) / 2) - special.digamma(freedom / 2)
+    by_freedom += np.sum(precisions * squares - chances * np.log(1 + squares), 1, keepdims=True)
+    totals = chances.sum(0)
+
+    def slope(name: str, step: np.ndarray | float = 1.0) -> np.ndarray:
+        moved = mixture._replace(**{name: getattr(mixture, name) + 1e-6 * step})
+        if name in ("flat_logit", "log_strength", "spectrum_logits"):
+            return totals @ (moved.log_prior - prior) / 1e-6
+        return np.vdot(by_spectra, moved.spectra - spectra) / 1e-6
+
+    taps = np.zeros(free_taps.shape)
+    taps[free_taps] = [
+        slope("taps", step)
+        for step in np.eye(taps.size).reshape(-1, *taps.shape)[free_taps.ravel()]
+    ]
+    shares = totals[1:].reshape(-1, len(_SPECTRA)).sum(0)
+    return float(densities.sum()), Mixture(
+        slope("log_scale"),
+        taps,
+        slope("filtering"),
+        (freedom - 1) * np.sum(by_freedom - count / freedom) / 2,
+        slope("flat_logit"),
+        slope("log_strength"),
+        shares - shares.sum() * special.softmax(mixture.spectrum_logits),
+    )
+
+
+def fit(
+    start: Mixture, blocks: Blocks, variance: np.ndarray, free_taps: np.ndarray, iterations: int
+) -> tuple[Mixture, float]:
+    """The likeliest mixture from `start`, and its negative log posterior."""
+    energy, present = _energies(blocks, variance)
+    ends = np.cumsum([0, *map(np.size, start)])
+
+    def flat(*parts: np.ndarray | float) -> np.ndarray:
+        values = np.empty(ends[-1])
+        for part, a, b in zip(parts, ends, ends[1:], strict=False):
+            values[a:b] = np.ravel(part)
+        return values
+
+    def unflat(values: np.ndarray) -> Mixture:
+        parts = zip(start, ends, ends[1:], strict=False)
+        return Mixture(*(values[a:b].reshape(np.shape(like)) for like, a, b in parts))
+
+    stiffness = flat(0, 4.0**kernels.REACH * (kernels.REACH > 1), 0.25, 0.5, 0.25, 0.1, 1)
+    # Steps of about one standard error make the problem round enough for few iterations.
+    steps = (len(blocks) * flat(6, 60, 0.05, 0.1, 0.05, 0.1, 0.05) + stiffness) ** -0.5
+    steps *= flat(1, free_taps, free_taps.any(), 1, 1, 1, 1)
+    first, usual = flat(*start), flat(*Mixture())
+
+    def objective(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        values = first + steps * moves
+        value, slopes = _gradient(unflat(values), energy, present, free_taps)
+        away = values - usual
+        return stiffness @ away**2 / 2 - value, steps * (stiffness * away - flat(*slopes))
+
+    best = optimize.minimize(
+        objective,
+        0 * steps,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(*np.outer([-8, 8], 1 / (steps + 1e-9))),
+        options={"maxfun": iterations, "gtol": 0.3, "ftol": 0},
+    )
+    return unflat(first + steps * best.x), float(best.fun)
+
+
+def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:
+    """Each block's reading, where `variance` is what the mixture's scale multiplies."""
+    (energy, present), spectra = _energies(blocks, variance), mixture.spectra.astype(np.float32)
+    chances, share = _posterior(mixture, energy, present)[1], spectra[0] / spectra
+    inverse, weights = (present * (chances @ each) for each in (share**2 / spectra, share**2))
+    # The floor is taken back out, so that it does not pull the reading towards the model.
+    seen, expected = inverse * (energy - _FLOOR), weights - _FLOOR * inverse
+    weight = expected.sum(1, dtype=float) + 1e-12
+    texture = 1 - (present * (chances @ share**3)).sum(1) / (weights.sum(1) + 1e-12)
+    # The model of texture is rough, and its error does not average out. So blocks in quiet places
+    # count for more, as their neighbours show: a block's own noise must not choose its weight.
+    around = ndimage.correlate1d(texture, np.array([1, 2, 0, 2, 1]) / 6, mode="wrap")
+    trust = 1 / (1 + (around / _TOLERABLE_TEXTURE) ** 4)
+    return Readings(
+        np.exp(mixture.log_scale) * variance * np.maximum(seen.sum(1), 0) / weight,
+        weight * blocks.retained * trust / trust.max(),
+        texture,
+        expected,
+        seen / (expected + 1e-12),
+    )

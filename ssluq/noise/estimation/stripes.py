@@ -1,0 +1,39 @@
+"""Measures offsets that whole rows or columns share."""
+
+import numpy as np
+
+_MOST_PIXELS = 2**22
+_SIGNIFICANCE = 4.5
+
+
+def variances(channel: np.ndarray, measured: np.ndarray, unit: float) -> np.ndarray:
+    """The variance of the rows' offsets and of the columns', or 0, in `unit`s, of (N, H, W)."""
+    frames = slice(None, None, channel.size // _MOST_PIXELS + 1)
+    values = np.where(measured[frames], channel[frames] / unit, np.nan)
+    return np.array([_of_rows(values), _of_rows(values.swapaxes(1, 2))])
+
+
+def _of_rows(values: np.ndarray) -> float:
+    """A stripe makes a row stand out from its two neighbours alike on the left and the right.
+
+    So does a horizon, but in few rows, which clipping the extremes discounts.
+    """
+    values = values[:, : _MOST_PIXELS // values.shape[2]]
+    half = values.shape[2] // 2
+    if half < 8 or values.shape[1] < 16:
+        return 0.0
+    # For white offsets, this second difference has their variance.
+    bends = np.diff(values[..., : 2 * half], 2, axis=1).reshape(-1, 2, half) / np.sqrt(6)
+    counts = np.isfinite(bends).sum(2)
+    enough = counts.min(1) >= half / 2
+    if enough.sum() < 14:
+        return 0.0
+    bends = bends[enough]
+    limit = 3 * np.sqrt(np.nanmean(bends**2))
+    means = np.nanmean(np.clip(bends, -limit, limit), 2)
+    limit = 4 * np.median(np.abs(means))
+    left, right = np.clip(means, -limit, limit).T
+    # Neighbouring rows share their terms, which about halves the number of independent ones.
+    error = np.sqrt(2 * np.mean(left**2) * np.mean(right**2) / len(left))
+    shared = float(np.mean(left * right))
+    return shared if shared > _SIGNIFICANCE * error else 0.0

@@ -1,0 +1,121 @@
+"""Chooses among the network, a plain filter and the input for one frame, and judges the winner."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ssluq import uq
+from ssluq.compiling import quick_jit
+from ssluq.observation import Estimator, Observation
+from ssluq.reconstruction import passes, referee, verdict
+from ssluq.reconstruction.passes import Frame, Pass, Risks
+from ssluq.reconstruction.tiling import Window
+
+_SIDE = 256
+_LATTICES = 4
+# How far, in natural logarithms, a trained denoiser's error strays from Tweedie's.
+_TWEEDIE_SPREAD = 0.25
+
+
+class Outcome(NamedTuple):
+    """The winner of a frame. `reason` says why it is not trusted, or is "".
+
+    Attributes:
+      mse, stderr: Its estimated error, in squares of the frame's unit.
+    """
+
+    winner: str
+    estimator_at: Callable[[Window], Estimator]
+    result: Pass
+    mse: float
+    stderr: float
+    reason: str
+
+
+def run(
+    frame: Frame, network_at: Callable[[Window], Estimator], calibration: uq.Calibration
+) -> Outcome:
+    """SURE decides where hidden pixels bear out the noise model, and they decide where not."""
+    guard, uncertainty = referee.guard_of(frame.scan.noise), float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
+    window = middle(frame)
+    sample = frame.observation(window)
+    plain = referee.tuned_filter(sample, guard)
+    held_out = verdict.HeldOut(frame, plain, guard)
+
+    def entrant(name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
+        result = passes.run(frame, estimator_at, calibration)
+        mse, stderr = _estimate(result.risks, uncertainty)
+        reason = held_out.rippled() or verdict.unmeasurable(uncertainty) or held_out.overstated(mse)
+        reason = reason or verdict.impossible(result.risks, uncertainty)
+        return Outcome(name, estimator_at, result, mse, stderr, reason)
+
+    best = entrant("network", network_at)
+    network_score, filter_score = _scores((network_at(window), plain), sample, guard)
+    if best.reason or not network_score < filter_score:
+        other = entrant("filter", lambda _: plain)
+        if best.reason and other.reason:
+            best = best if network_score < filter_score else other
+        elif best.reason or (not other.reason and other.mse < best.mse):
+            best = other
+    risks = best.result.risks
+    if not best.reason and best.mse > risks.noise + best.stderr:
+        best = best._replace(reason="Neither the network nor a filter improves on the input.")
+    return _hedged(frame, best) if best.reason else best
+
+
+def middle(frame: Frame) -> Window:
+    """A window that stands for the frame."""
+    starts = [max(size - _SIDE, 0) // 16 * 8 for size in frame.scan.ys.shape[1:3]]
+    return tuple(slice(start, start + _SIDE) for start in starts)
+
+
+@functools.partial(quick_jit, static_argnums=2)
+def _scores(
+    estimators: tuple[Estimator, ...], observation: Observation, guard: referee.Guard
+) -> list[jax.Array]:
+    count = int(np.clip(_SIDE**2 // observation.y[..., 0].size, 1, _LATTICES))
+    keys = jax.random.split(jax.random.key(0), count)
+    return [
+        jax.vmap(functools.partial(referee.score, each, observation=observation, guard=guard))(
+            keys
+        ).mean()
+        for each in estimators
+    ]
+
+
+def _estimate(risks: Risks, uncertainty: float) -> tuple[float, float]:
+    """The posterior mean and deviation of the error, given SURE and a prior about Tweedie's.
+
+    SURE is a small difference of large terms after strong denoising, and Tweedie's is not.
+    """
+    stderr = risks.stderr(uncertainty)
+    if not (np.isfinite(risks).all() and stderr > 0):
+        return np.nan, np.nan
+    top = max(risks.sure, 0) + 6 * stderr
+    errors = np.linspace(max(risks.sure - 6 * stderr, top / 2000), top, 500)
+    log_density = -(((errors - risks.sure) / stderr) ** 2) / 2
+    if risks.stein > 0:
+        # Heavy tails let SURE overrule it for a denoiser that is far from the posterior mean.
+        strays = np.log(errors / risks.stein) / _TWEEDIE_SPREAD
+        log_density -= 2.5 * np.log1p(strays**2 / 4) + np.log(errors)
+    weights = np.exp(log_density - log_density.max())
+    mean = np.average(errors, weights=weights)
+    return float(mean), float(np.sqrt(np.average((errors - mean) ** 2, weights=weights)))
+
+
+def _hedged(frame: Frame, outcome: Outcome) -> Outcome:
+    """Moves an untrusted result back towards the input.
+
+    y + t(x̂ − y) beats y while t‖y − x̂‖² < 2⟨ε, y − x̂⟩. This t meets that down to a quarter of
+    the noise that the model claims, or that the result removed if that is less.
+    """
+    result, risks = outcome.result, outcome.result.risks
+    removed = min(risks.noise - max(risks.stein, 0), risks.misfit)
+    share = np.nan_to_num(max(removed, 0) / (2 * risks.misfit + 1e-30))
+    y = frame.observation(()).y
+    image = y + np.float32(share) * np.nan_to_num(result.image - y, posinf=0, neginf=0)
+    measured = np.asarray(frame.observation(()).operator.mask)
+    return outcome._replace(result=result._replace(image=np.where(measured, image, result.image)))

@@ -1,0 +1,123 @@
+"""Scores denoisers by pixels that are hidden from them, which needs no model of the noise's size.
+
+A hidden pixel's squared residual is the prediction's error plus the noise variance. So it ranks
+candidates, and bounds that variance from above. Neighbours that share its noise are hidden too.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+from scipy import signal
+
+from ssluq import metrics
+from ssluq.compiling import quick_jit
+from ssluq.linalg import divide, full_precision
+from ssluq.noise import Correlated, Noise, Striped
+from ssluq.noise.models import layer
+from ssluq.observation import Estimator, Observation
+
+Guard = tuple[int, int]
+WIDTHS = np.geomspace(0.45, 6, 16, dtype=np.float32)
+# A lag is guarded if it correlates this much, and by this share of the strongest lag.
+_WEAKEST, _WEAKEST_SHARE = 0.03, 0.2
+
+
+def guard_of(noise: Noise) -> Guard:
+    """How far down and across a pixel's noise is shared."""
+    correlated = layer(noise, Correlated)
+    if correlated is None:
+        return 0, 0
+    kernels = np.moveaxis(np.atleast_3d(correlated.kernel), -1, 0)
+    lags = np.max([np.abs(signal.correlate2d(k, k)) / np.sum(k**2) for k in kernels], axis=0)
+    centre = np.array(lags.shape) // 2
+    strongest = np.sort(lags.ravel())[-2:][0]
+    shared = np.argwhere(lags >= max(_WEAKEST, _WEAKEST_SHARE * strongest))
+    down, across = np.abs(shared - centre).max(0)
+    return int(down), int(across)
+
+
+@full_precision()
+def _local_sums(values: jax.Array, width: ArrayLike, reach: ArrayLike) -> jax.Array:
+    """Gaussian-weighted sums over the pixels within `reach` down and across."""
+
+    def weights(size: int, reach: jax.Array) -> jax.Array:
+        distance = jnp.abs(jnp.subtract(*jnp.indices((size, size))))
+        return jnp.exp(-jnp.minimum((distance / width) ** 2 / 2, 25)) * (distance <= reach)
+
+    down, across = map(weights, values.shape[:2], jnp.broadcast_to(reach, 2))
+    return jnp.einsum("ia,ab...,jb->ij...", down, values, across)
+
+
+class GaussianFilter(struct.PyTreeNode):
+    """The plain candidate: a Gaussian mean of the measured pixels. It is an `Estimator`."""
+
+    width: ArrayLike
+
+    def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
+        return divide(*self._sums(observation, 5 * jnp.asarray(self.width) + 2))
+
+    def _sums(self, observation: Observation, reach: ArrayLike) -> jax.Array:
+        measured = observation.operator.support
+        stacked = jnp.stack([observation.y * measured, measured], -1)
+        return jnp.moveaxis(_local_sums(stacked, self.width, reach), -1, 0)
+
+    def held_out(self, observation: Observation, guard: ArrayLike) -> jax.Array:
+        """Every pixel's residual when it and its guard are left out of its own mean."""
+        guard = jnp.asarray(guard)
+        # What is left of a narrow filter outside a guard would be lost in rounding.
+        wide = GaussianFilter(jnp.maximum(self.width, (guard.min() + 1) / 2.5))
+        total, weight = wide._sums(observation, 5 * wide.width + 2) - wide._sums(observation, guard)
+        residual = observation.y - total / jnp.maximum(weight, 1e-3)
+        return _without_stripes(
+            observation, residual, observation.operator.support & (weight > 1e-3)
+        )
+
+
+def _without_stripes(observation: Observation, residual: jax.Array, where: jax.Array) -> jax.Array:
+    """The residual `where` it counts. No guard hides a stripe, so lines lose their means."""
+    if layer(observation.noise, Striped):
+        for axis in (0, 1):
+            counts = where.sum(axis, keepdims=True)
+            residual -= divide((residual * where).sum(axis, keepdims=True), counts)
+    return residual * where
+
+
+@quick_jit
+def tuned_filter(observation: Observation, guard: Guard) -> GaussianFilter:
+    """The filter whose width predicts hidden pixels best."""
+    errors = jax.lax.map(
+        lambda width: jnp.sum(GaussianFilter(width).held_out(observation, guard) ** 2), WIDTHS
+    )
+    return GaussianFilter(jnp.asarray(WIDTHS)[jnp.argmin(errors)])
+
+
+def score(
+    estimator: Estimator, key: jax.Array, observation: Observation, guard: Guard
+) -> jax.Array:
+    """The mean squared residual at a lattice of hidden pixels, which `key` places.
+
+    Any denoiser can be scored, whether or not it follows a mask: the holes are filled from their
+    neighbours, and then by its own output, so that it sees an image like any other.
+    """
+    y, measured = observation.y, observation.operator.support
+    periods = np.array([4 + 3 * reach for reach in guard])[:, None, None]
+    phases = (
+        jnp.indices(y.shape[:2]) + jax.random.randint(key, (2, 1, 1), 0, math.prod(periods.flat))
+    ) % periods
+    reach = np.array(guard)[:, None, None]
+    hidden, scored = (
+        (test.all(0)[..., None] & measured) for test in (phases <= 2 * reach, phases == reach)
+    )
+
+    def refill(_: int, guess: jax.Array) -> jax.Array:
+        return estimator(key, observation.with_y(jnp.where(hidden, guess, y)))
+
+    start = GaussianFilter(0.7 + 0.3 * min(guard))(key, observation.without(hidden))
+    predicted = jax.lax.fori_loop(0, 3, refill, start)
+    blind = metrics.mse(_without_stripes(observation, y - predicted, scored), 0.0, scored)
+    # Seeing a pixel cannot make an honest denoiser predict it worse.
+    return jnp.maximum(blind, metrics.mse(predicted, y, measured & ~hidden))

@@ -1,0 +1,129 @@
+"""Tests whether the evidence supports an image's error bars. Each test returns why not, or ""."""
+
+import jax
+import numpy as np
+from scipy import ndimage
+
+from ssluq.compiling import quick_jit
+from ssluq.noise.models import layer
+from ssluq.noise import Striped
+from ssluq.observation import Observation
+from ssluq.reconstruction.passes import Frame, Risks
+from ssluq.reconstruction.referee import GaussianFilter, Guard
+
+_STANDARD_ERRORS = 4
+_LEVELS, _PLACES = 8, 4
+# A fault matters once it moves the estimated error by this share, which is about 1 dB.
+_MATERIAL = 0.25
+_MOST_NOISE_DOUBT = 0.25
+_LEAST_RIPPLE = 0.06
+
+
+class HeldOut:
+    """A frame's squared residuals at hidden pixels, beside the noise variance that is claimed."""
+
+    def __init__(self, frame: Frame, plain: GaussianFilter, guard: Guard) -> None:
+        shape = frame.scan.ys.shape[1:]
+        # Count, sum and sum of squares of residual² − variance, in each stratum of each kind.
+        self._sums = {
+            kind: np.zeros((3, count))
+            for kind, count in (
+                ("intensity", _LEVELS),
+                ("place", _PLACES**2),
+                ("channel", shape[2]),
+            )
+        }
+        self._profiles = [np.zeros((2, size)) for size in shape[:2]]
+        y = frame.scan.ys[frame.index]
+        sample = y[:: len(y) // 256 + 1, :: y.shape[1] // 256 + 1]
+        edges = np.quantile(
+            (sample - frame.scan.units.offset) / frame.scan.units.scale,
+            np.arange(1, _LEVELS) / _LEVELS,
+        )
+        for window, core, inner in frame.tiles:
+            observation = frame.observation(window)
+            residual, variance = (
+                np.asarray(each)[inner] for each in _held_out(plain, observation, guard)
+            )
+            rows, columns, channels = np.ogrid[(*core, slice(shape[2]))]
+            counted = residual != 0
+            excess = ((residual**2 - variance) * frame.weights)[counted]
+            strata = {
+                # The prediction, unlike the pixel, does not depend on the noise that is tested.
+                "intensity": np.searchsorted(edges, observation.y[inner] - residual),
+                "place": rows * _PLACES // shape[0] * _PLACES + columns * _PLACES // shape[1],
+                "channel": channels,
+            }
+            for kind, sums in self._sums.items():
+                labels = np.broadcast_to(strata[kind], counted.shape)[counted]
+                sums += [np.bincount(labels, excess**k, sums.shape[1]) for k in range(3)]
+            self._add_profiles(observation.y[inner], counted, core)
+
+    def _add_profiles(self, y: np.ndarray, counted: np.ndarray, core: tuple[slice, ...]) -> None:
+        """For each row and each column, the energy of the finest detail over that around it."""
+        for axis, profile in enumerate(self._profiles):
+            energy = np.square(np.diff(np.diff(y, axis=axis), 2, axis=1 - axis)).sum(-1)
+            around = ndimage.uniform_filter(energy, 16)
+            whole = ndimage.minimum_filter(counted.all(-1), 3)[: len(energy), : energy.shape[1]]
+            ratio = np.minimum(energy / np.maximum(around, 1e-12), 6)
+            start = core[axis].start
+            profile[:, start : start + energy.shape[axis]] += np.sum(
+                [whole, whole * ratio], 2 - axis
+            )
+
+    def overstated(self, mse: float) -> str:
+        """Hidden pixels cannot be predicted to within less than their noise."""
+        total = max(self._sums["channel"][0].sum(), 1)
+        shortfalls = {}
+        for kind, (count, sums, squares) in self._sums.items():
+            stderr = np.sqrt(np.maximum(squares - sums**2 / np.maximum(count, 1), 0))
+            shortfalls[kind] = np.maximum(-sums - _STANDARD_ERRORS * stderr, 0).sum() / total
+        worst = max(shortfalls, key=shortfalls.__getitem__)
+        if shortfalls[worst] <= _MATERIAL * mse:
+            return ""
+        where = "" if shortfalls["channel"] > 0.5 * shortfalls[worst] else f" at some {worst}"
+        return f"Hidden pixels show less noise{where} than the noise model claims."
+
+    def rippled(self) -> str:
+        """Block compression and interpolation leave noise that swells and fades along an axis."""
+        for count, sums in self._profiles:
+            if count.sum() and len(count) >= 48:
+                mean = sums.sum() / count.sum()
+                amplitudes = (
+                    2
+                    * np.abs(np.fft.rfft(sums - mean * count, 8 * len(count)))
+                    / (sums.sum() + 1e-12)
+                )
+                fine = amplitudes[int(0.1 * 8 * len(count)) :]
+                if fine.max() > max(_LEAST_RIPPLE, 4.5 * np.median(fine)):
+                    return (
+                        "The noise swells and fades every few pixels, as after JPEG compression or "
+                        "interpolation, which the noise model lacks."
+                    )
+        return ""
+
+
+@quick_jit
+def _held_out(
+    plain: GaussianFilter, observation: Observation, guard: Guard
+) -> tuple[jax.Array, jax.Array]:
+    striped = layer(observation.noise, Striped)
+    noise = striped.base if striped else observation.noise
+    return plain.held_out(observation, guard), noise.variance(observation.y)
+
+
+def unmeasurable(uncertainty: float) -> str:
+    if uncertainty <= _MOST_NOISE_DOUBT:
+        return ""
+    return (
+        f"The noise cannot be told from texture: its variance is known only to {uncertainty:.0%}."
+    )
+
+
+def impossible(risks: Risks, uncertainty: float) -> str:
+    """No error is negative, and no denoiser moves away from a pixel as that pixel rises."""
+    if not np.isfinite(risks).all():
+        return "The network's output is not finite."
+    if min(risks.sure, risks.stein) >= -_STANDARD_ERRORS * risks.stderr(uncertainty):
+        return ""
+    return "The estimated error is negative, so the noise model claims more noise than there is."
