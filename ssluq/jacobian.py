@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from ssluq import require
 from ssluq.batching import chunk_size, chunked_map
-from ssluq.linalg import LinearMap, full_precision
+from ssluq.linalg import LinearMap, divide, full_precision
 
 EXACT_SIZE = 1024
 
@@ -92,9 +94,25 @@ def diagonal(
     key: jax.Array, function: LinearMap, x: jax.Array, probes: Probes | None = None
 ) -> Diagonal:
     """The diagonal of the Jacobian of `function` at `x`. Its sum is the divergence."""
-    _, jvp = jax.linearize(function, x)
+    x = require.real("x", x)
+    value, jvp = jax.linearize(function, x)
+    require.real("the function's result", value, x.shape)
     draws = probe(key, lambda v: v * jvp(v), x, probes or Probes.default(x.shape))
     return Diagonal(draws.mean(0), variance_of_mean(draws))
+
+
+def secant(function: LinearMap, x: jax.Array, direction: jax.Array, step: ArrayLike) -> jax.Array:
+    """The product of the Jacobian and `direction`, as a slope from `step` behind x to `step` ahead.
+
+    Unlike the exact product it changes smoothly as a kink of `function` moves past x.
+    """
+    ahead, behind = function(x + step * direction), function(x - step * direction)
+    return divide(ahead - behind, 2 * step)
+
+
+def secant_step(count: ArrayLike) -> jax.Array:
+    """The step, in units of σ, for SURE on `count` measurements (Deledalle et al., 1405.1164)."""
+    return 2 / jnp.maximum(count, 1) ** 0.3
 
 
 def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -> int:
@@ -104,6 +122,7 @@ def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -
     operator, shows up as a radius of the order of the image. Not for use under `jit`: the
     result sets a shape.
     """
+    x = require.real("x", x)
     # Compiled convolutions may round in a way that reaches past their kernel.
     with jax.disable_jit():
         _, jvp = jax.linearize(function, x)
@@ -125,6 +144,7 @@ def tangent(function: LinearMap, x: jax.Array) -> LinearMap:
 
     Several first-order tools can then share one set of network passes.
     """
+    x = require.real("x", x)
     value, jvp = jax.linearize(function, x)
     basis = jnp.eye(x.size, dtype=x.dtype).reshape(-1, *x.shape)
     columns = chunked_map(jvp, basis, value.size)

@@ -10,7 +10,9 @@ import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq import require
 from ssluq.batching import chunked_map
+from ssluq.errors import InputError
 from ssluq.metrics import masked_mean
 from ssluq.noise import Noise
 from ssluq.operators import Operator
@@ -28,7 +30,15 @@ class Observation(struct.PyTreeNode):
         cls, key: jax.Array, x: jax.Array, operator: Operator, noise: Noise
     ) -> "Observation":
         """One noisy measurement of `x`."""
-        return cls(jnp.where(operator.mask, noise.sample(key, operator(x)), 0), operator, noise)
+        clean = cls(operator(x), operator, noise).checked()
+        return clean.with_y(noise.sample(key, clean.y))
+
+    def checked(self) -> "Observation":
+        """The observation with y as floats, if its three parts fit together. Else `InputError`."""
+        y = require.real("y", self.y, self.operator.output_shape)
+        require.mask("the operator's mask", self.operator.mask, y.shape)
+        _check_parameters(self.noise, y.shape)
+        return self.replace(y=y)
 
     def with_y(self, y: jax.Array) -> "Observation":
         """The same experiment with other measured values."""
@@ -36,7 +46,8 @@ class Observation(struct.PyTreeNode):
 
     def without(self, hidden: ArrayLike) -> "Observation":
         """The observation with the `hidden` entries erased from both y and the operator."""
-        return self.replace(operator=self.operator.restrict(jnp.logical_not(hidden))).with_y(self.y)
+        keep = jnp.logical_not(require.mask("hidden", hidden))
+        return self.replace(operator=self.operator.restrict(keep)).with_y(self.y)
 
     @property
     def noise_variance(self) -> jax.Array:
@@ -59,9 +70,15 @@ class Batch(struct.PyTreeNode):
 
     @classmethod
     def of(cls, ys: ArrayLike, operator: Operator, noise: Noise) -> "Batch":
-        """Measurements along the first axis of `ys`, all with one operator and noise."""
-        operator, noise = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (operator, noise))
-        return cls(Observation(jnp.asarray(ys), operator, noise))
+        """Measurements along the first axis of `ys`, all with one operator.
+
+        A noise parameter broadcasts against one y. With as many axes as `ys` it broadcasts
+        against them all, so that a σ of shape (count, 1, 1) gives each grey image its own.
+        """
+        ys = jnp.asarray(require.real("ys", ys, (None, *operator.output_shape)))
+        require.mask("the operator's mask", operator.mask, ys.shape[1:])
+        operator = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], operator)
+        return cls(Observation(ys, operator, _stacked(noise, ys.shape)))
 
     @classmethod
     def stack(cls, observations: Sequence[Observation]) -> "Batch":
@@ -74,23 +91,22 @@ class Batch(struct.PyTreeNode):
             return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)
 
         batch = cls(jax.tree.map(join, *observations))
-        ys = batch.stacked.y
-        return (
-            batch
-            if len(ys) == len(observations)
-            else batch.with_ys(ys.repeat(len(observations), 0))
-        )
+        ys = require.real("y", batch.stacked.y)
+        is_shared = len(ys) < len(observations)
+        return batch.with_ys(ys.repeat(len(observations), 0) if is_shared else ys)
 
     @classmethod
     def simulate(
         cls, key: jax.Array, signals: ArrayLike, operator: Operator, noise: Noise
     ) -> "Batch":
-        """One noisy measurement of each signal along the first axis."""
-        signals = jnp.asarray(signals)
-        ys = jax.vmap(lambda key, x: Observation.simulate(key, x, operator, noise).y)(
-            jax.random.split(key, len(signals)), signals
-        )
-        return cls.of(ys, operator, noise)
+        """One noisy measurement of each signal along the first axis. `noise` is as for `of`."""
+        signals = require.real("signals", signals, (None, *operator.shape))
+        clean = cls.of(jax.vmap(operator)(signals), operator, noise)
+
+        def measure(key: jax.Array, each: Observation) -> jax.Array:
+            return each.with_y(each.noise.sample(key, each.y)).y
+
+        return clean.with_ys(clean.map(measure, key, cost=None))
 
     def __len__(self) -> int:
         return len(self.stacked.y)
@@ -126,6 +142,7 @@ class Batch(struct.PyTreeNode):
             key, index = arguments
             return function(key, *entries(index, self, *extras))
 
+        check_lengths(self, *extras)
         arguments = jax.random.split(key, len(self)), jnp.arange(len(self))
         if cost is None:
             return jax.vmap(call)(arguments)
@@ -139,3 +156,48 @@ def entries(index: ArrayLike, *stacks: Any) -> tuple:
         stacks,
         is_leaf=lambda each: isinstance(each, Batch),
     )
+
+
+def check_lengths(batch: Batch, *stacks: Any) -> None:
+    """Refuses stacks of another length than `batch`, since JAX would repeat their last entry."""
+    for each in jax.tree.leaves(stacks, is_leaf=lambda each: isinstance(each, Batch)):
+        stack = each.stacked.y if isinstance(each, Batch) else each
+        require.shape("what goes with each observation", stack, (len(batch), ...))
+
+
+def _stacked(noise: Noise, shape: tuple[int, ...]) -> Noise:
+    """The noise of a stack of this shape, with a leading axis on each parameter."""
+    count, *each = shape
+
+    def with_axis(leaf: ArrayLike) -> jax.Array:
+        leaf = jnp.asarray(leaf)
+        if leaf.ndim == len(shape) and len(leaf) in (1, count):
+            return leaf
+        # A vector holds a value for each channel, as fitted noise models do, or each column.
+        if leaf.shape == (count,) == shape[-1:] and count > 1 and len(each) < 3:
+            ones = (1,) * len(each)
+            raise InputError(
+                f"a noise parameter of shape {leaf.shape} is ambiguous: give it the shape "
+                f"{(count, *ones)} for each example, or {(*ones, count)} for each column"
+            )
+        return leaf[None]
+
+    stacked = jax.tree.map(with_axis, noise)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), stacked)
+    _check_parameters(one, tuple(each))
+    return stacked
+
+
+def _check_parameters(noise: Noise, shape: tuple[int, ...]) -> None:
+    shapes = [leaf.shape for leaf in jax.tree.leaves(noise) if getattr(leaf, "shape", ())]
+    if not shapes:
+        return
+    refusal = InputError(
+        f"noise parameters of shapes {shapes} do not broadcast to a y of shape {shape}; "
+        f"in a batch, one value for each example has shape (count{', 1' * len(shape)})"
+    )
+    try:
+        variance = jax.eval_shape(lambda each: each.variance(jnp.zeros(shape)), noise)
+        require.broadcasts("the variance", variance, shape)
+    except (TypeError, ValueError) as error:
+        raise refusal from error

@@ -45,3 +45,18 @@ def test_ssim_matches_its_definition_by_scipy_filters():
     luminance = (2 * p * q + 1e-4) / (p**2 + q**2 + 1e-4)
     structure = (2 * (local(a * b) - p * q) + 9e-4) / (local(a * a + b * b) - p**2 - q**2 + 9e-4)
     assert metrics.ssim(a, b) == pytest.approx(np.mean(luminance * structure), 1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.uint8, 0), (np.uint16, 60000)])
+def test_ssim_of_integer_images_is_that_of_double_precision(dtype, offset):
+    a, b = offset + np.random.default_rng(0).integers(0, 256, (2, 14, 15))
+    local = lambda x: ndimage.gaussian_filter(x * 1.0, 1.5, radius=5)[5:-5, 5:-5]
+    p, q, c1, c2 = local(a), local(b), 2.55**2, 7.65**2
+    luminance = (2 * p * q + c1) / (p**2 + q**2 + c1)
+    structure = (2 * (local(a * b) - p * q) + c2) / (local(a * a + b * b) - p**2 - q**2 + c2)
+    found = jax.jit(metrics.ssim)(a.astype(dtype), b.astype(dtype), 255)
+    assert found == pytest.approx(np.mean(luminance * structure), abs=1e-5)
+
+
+def test_a_stack_is_scored_against_one_truth_and_half_precision_does_not_overflow():
+    assert jax.jit(metrics.mse)(np.float16([[300, 0], [0, 0]]), np.float16([0, 2])) == 22502

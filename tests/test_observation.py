@@ -67,3 +67,20 @@ def test_map_gives_each_observation_its_own_key_and_extra_however_it_is_chunked(
         assert_array_equal(values, YS * MASK + np.arange(6)[:, None])
         assert_array_equal(draws, results[0][1])
         assert len(set(draws)) == 6
+
+
+def test_a_noise_parameter_with_the_stacks_axes_is_for_each_example_or_each_column():
+    sigmas, signals = np.array([0.1, 1.0, 5.0]), np.zeros((3, 2000, 3))
+    identity, simulate = operators.identity((2000, 3)), jax.jit(Batch.simulate)
+    by_example = simulate(KEY, signals, identity, Gaussian(sigmas[:, None, None]))
+    assert_allclose(np.std(by_example.stacked.y, (1, 2)), sigmas, rtol=0.04)
+    assert_allclose([each.noise_variance for each in by_example], sigmas**2, rtol=1e-5)
+    by_column = simulate(KEY, signals, identity, Gaussian(sigmas[None, None]))
+    assert_allclose(np.std(by_column.stacked.y, (0, 1)), sigmas, rtol=0.04)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 3, 3)], ids=["by channel", "by pixel"])
+def test_a_shared_noise_parameter_stays_shared_when_the_count_equals_its_length(shape):
+    sigma = 1 + np.arange(np.prod(shape)).reshape(shape)
+    batch = Batch.of(np.zeros((3, 3, 3, 3)), operators.identity((3, 3, 3)), Gaussian(sigma))
+    assert_array_equal(batch[2].noise.sigma, sigma)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from ssluq import require
 from ssluq.operators import to_real
 
 
@@ -26,6 +27,7 @@ def coil_maps(key: jax.Array, shape: Sequence[int], coils: int = 8) -> jax.Array
 
 def with_phase(key: jax.Array, magnitude: jax.Array) -> jax.Array:
     """A complex image (height, width, 2), with a random constant and quadratic phase."""
+    magnitude = require.real("magnitude", magnitude, (None, None))
     constant_key, shape_key = jax.random.split(key)
     u, v = jnp.moveaxis(to_real(_positions(magnitude.shape)), -1, 0)
     terms = jnp.stack([u, v, u * u, u * v, v * v], -1)
