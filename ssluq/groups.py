@@ -5,16 +5,22 @@ act on the first axis of a 1-D signal and on the first two axes of anything else
 is orthogonal, so T⁻¹ = Tᵀ. `a * b` draws an element of each.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
-from ssluq import fft
+from ssluq import fft, require, settings
 
 
 class Group(struct.PyTreeNode):
     """The group with one element, the identity. Subclasses override `apply` and `invert`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        settings.require_fields(cls)
 
     def apply(self, key: jax.Array, x: jax.Array) -> jax.Array:
         return x
@@ -101,6 +107,7 @@ class Tilts(Group):
     degrees: ArrayLike = 30.0
 
     def _tilt(self, key: jax.Array, x: jax.Array, sign: int) -> jax.Array:
+        x = require.real("an image to tilt", x, (None, None, ...))
         angle = sign * jnp.radians(self.degrees) * jax.random.uniform(key, minval=-1)
         outer = -jnp.tan(angle / 2)
         sheared = _shear(_shear(x, outer).swapaxes(0, 1), jnp.sin(angle)).swapaxes(0, 1)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from ssluq import settings
 from ssluq.groups import Group
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -14,7 +15,7 @@ from ssluq.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
-class Method:
+class Method(settings.Static):
     """A loss and the inference rule that goes with it. Both handle one example."""
 
     def loss(self, net: Net, key: jax.Array, observation: Observation, *target: Any) -> jax.Array:
@@ -29,8 +30,11 @@ class Method:
         """The loss on held-out data by which checkpoints are compared."""
         return self.loss(net, key, *example)
 
-    def concluded(self, held_out_loss: float, observation: Observation) -> "Method":
-        """The method for inference, given its final validation loss on data like `observation`."""
+    def concluded(self, held_out_loss: ArrayLike, observation: Observation) -> "Method":
+        """The method for inference, given its final validation loss on data like `observation`.
+
+        Every kind of training ends with it. The loss is a float, unless training is under `jit`.
+        """
         return self
 
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
@@ -38,7 +42,7 @@ class Method:
         return net(observation)
 
     def is_plain(self, operator: Operator) -> bool:
-        """Whether the rule is the default one. Such methods can share compiled tools."""
+        """Whether the library's rule for this method is f(y). Such methods share compiled tools."""
         return type(self).reconstruct is Method.reconstruct
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssluq import settings
 from ssluq.methods.base import Method
 from ssluq.metrics import masked_mean
 from ssluq.networks import Net
@@ -27,7 +28,7 @@ class Noise2Score(Method):
     last: float = 0.05
 
     def at(self, progress: ArrayLike) -> "Noise2Score":
-        return dataclasses.replace(self, first=self.first * (self.last / self.first) ** progress)
+        return settings.changed(self, first=self.first * (self.last / self.first) ** progress)
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         y, operator = observation.y, observation.operator

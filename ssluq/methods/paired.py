@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from ssluq import settings
 from ssluq.groups import Group
 from ssluq.methods.base import Method, through
 from ssluq.metrics import masked_mean
@@ -49,7 +50,7 @@ class Paired(Method):
 
     def validation_loss(self, net: Net, key: jax.Array, *pair: Observation) -> jax.Array:
         # Only swap is scored on data that the network was not given.
-        return dataclasses.replace(self, self_weight=0.0, family=None).loss(net, key, *pair)
+        return settings.changed(self, self_weight=0.0, family=None).loss(net, key, *pair)
 
     def _one_way(
         self, net: Net, key: jax.Array, source: Observation, other: Observation
@@ -120,7 +121,7 @@ class BlindPaired(Paired):
 
     def validation_loss(self, net: Net, key: jax.Array, *pair: Observation) -> jax.Array:
         (x, source), (_, other) = (self.identified(net, each) for each in pair)
-        return dataclasses.replace(self, self_weight=0.0)._measured(x, source, other)
+        return settings.changed(self, self_weight=0.0)._measured(x, source, other)
 
     def _one_way(
         self, net: Net, key: jax.Array, source: Observation, other: Observation

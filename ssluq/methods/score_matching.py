@@ -5,6 +5,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from ssluq import score
 from ssluq.methods.base import Method
@@ -30,7 +31,7 @@ class ScoreMatching(Method):
 
     sampler: score.Langevin = score.Langevin()
     skew: float = 0.0
-    widening: float = 0.0
+    widening: ArrayLike = 0.0
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         return self.matching_loss(net, key, observation.operator.pinv(observation.y))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssluq import require, settings
 from ssluq.methods.score_matching import ScoreMatching
 from ssluq.methods.sure import stein_terms
 from ssluq.metrics import mse
@@ -38,7 +39,7 @@ class SureScore(ScoreMatching):
     unbiased: bool = False
 
     def at(self, progress: ArrayLike) -> "SureScore":
-        return dataclasses.replace(self, weight=self.weight * jnp.minimum(10 * progress, 1))
+        return settings.changed(self, weight=self.weight * jnp.minimum(10 * progress, 1))
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         probe_key, matching_key = jax.random.split(key)
@@ -52,9 +53,10 @@ class SureScore(ScoreMatching):
         # The second term's target moves with the weights, so it cannot compare checkpoints.
         return self._denoise(net, key, observation)[1]
 
-    def concluded(self, held_out_loss: float, observation: Observation) -> "SureScore":
-        error = max(held_out_loss, 0) * float(_variance(observation))
-        return self if self.unbiased else dataclasses.replace(self, widening=error)
+    def concluded(self, held_out_loss: ArrayLike, observation: Observation) -> "SureScore":
+        error = jnp.maximum(held_out_loss, 0) * _variance(observation)
+        widening = float(error) if require.is_known(error) else error
+        return self if self.unbiased else settings.changed(self, widening=widening)
 
     def _denoise(
         self, net: Net, key: jax.Array, observation: Observation

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 
+from ssluq import settings
 from ssluq.operators.base import Operator
 from ssluq.operators.convolution import reflected_blur
 
@@ -14,7 +15,7 @@ _PATH_POINTS, _HARMONICS = 96, 6
 
 
 @dataclasses.dataclass(frozen=True)
-class Family:
+class Family(settings.Static):
     """A distribution over operators, each given by an array of parameters θ."""
 
     def draw(self, key: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssluq import require, settings
 from ssluq.observation import Observation
 from ssluq.score.prior import Levels, Score
 
@@ -26,7 +27,7 @@ class _Problem(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Langevin:
+class Langevin(settings.Static):
     """x ← x + αₜ(Aᵀ(y − Ax)/(σₙ² + γₜ²) + s(x; σₜ)) + √(2βαₜ) η, with momentum.
 
     σₜ falls geometrically, αₜ = εσₜ², and γₜ raises the noise σₙ to ‖A‖σₜ. Both terms then have
@@ -86,17 +87,18 @@ class Langevin:
         return jnp.divide(problem.last, self.levels[1]) ** (2 / (self.steps * self.repeats))
 
     def _given(self, score: Score, observation: Observation) -> _Problem:
-        A, y = observation.operator, observation.y
+        A, y = observation.operator, observation.checked().y
+        norm = A.norm
         variance = jnp.maximum(observation.noise.variance(y), observation.noise_variance / 4)
 
         def likelihood(x: jax.Array, sigma: jax.Array) -> jax.Array:
-            return A.adjoint((y - A(x)) / jnp.maximum(variance, jnp.square(A.norm * sigma)))
+            return A.adjoint((y - A(x)) / jnp.maximum(variance, jnp.square(norm * sigma)))
 
         low, high = self.levels
-        resolved = jnp.sqrt(observation.noise_variance) / A.norm
+        resolved = jnp.sqrt(observation.noise_variance) / norm
         # Measurements that resolve nothing leave the prior, which needs its own low levels.
         last = jnp.clip(_RESOLUTION * resolved, low, (low * high) ** 0.5 / 2)
-        return _Problem(score, likelihood, A.adjoint(y) / jnp.square(A.norm), last)
+        return _Problem(score, likelihood, A.adjoint(y) / jnp.square(norm), last)
 
     def _chain(
         self, problem: _Problem, momentum: ArrayLike, key: jax.Array, sign: jax.Array
@@ -115,6 +117,7 @@ class Langevin:
         def update(state: tuple, moment: tuple) -> tuple[tuple, None]:
             (x, move, earlier, _), (index, sigma) = state, moment
             alpha, eta, s = epsilon * sigma**2, draw(index + 2), score(x, sigma)
+            require.real("the score", s, x.shape)
             # Sharing each draw between two updates makes a Gaussian's variance exact at any
             # step size (Grønbech-Jensen and Farago, arXiv 1212.1244).
             kick = jnp.sqrt(alpha * fresh / 2) * (earlier + eta)

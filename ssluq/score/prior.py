@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ssluq import linalg
+from ssluq import linalg, require
 from ssluq.noise import Gaussian
 from ssluq.observation import Estimator, Observation
 from ssluq.operators import identity
@@ -26,7 +26,12 @@ def noisy(x: jax.Array, sigma: ArrayLike) -> Observation:
 
 def learned(net: Callable[[Observation], jax.Array]) -> Score:
     """The score (D(x; σ) − x) / σ² of a denoiser D that follows the noise level."""
-    return lambda x, sigma: (net(noisy(x, sigma)) - x) / jnp.square(sigma)
+
+    def score(x: jax.Array, sigma: ArrayLike) -> jax.Array:
+        denoised = require.real("the denoiser's result", net(noisy(x, sigma)), x.shape)
+        return (denoised - x) / jnp.square(sigma)
+
+    return score
 
 
 def widened(score: Score, variance: ArrayLike) -> Score:
@@ -39,7 +44,8 @@ def denoiser(score: Score) -> Estimator:
 
     def estimate(_: jax.Array, observation: Observation) -> jax.Array:
         variance = observation.noise_variance
-        return observation.y + variance * score(observation.y, jnp.sqrt(variance))
+        y = require.real("y", observation.y)
+        return y + variance * require.real("the score", score(y, jnp.sqrt(variance)), y.shape)
 
     return estimate
 
@@ -51,7 +57,8 @@ def levels(signals: ArrayLike) -> Levels:
     and Ermon, arXiv 2006.09011). The lowest is about 50 dB under their power. Both are powers
     of two, so that like data share compiled programs.
     """
-    rows = jnp.reshape(jnp.asarray(signals), (jnp.shape(signals)[0], -1))
+    rows = jnp.asarray(require.real("signals", signals, (None, None, ...)))
+    rows = rows.reshape(len(rows), -1)
     (strongest,), _ = linalg.top_eigenpairs(
         jax.random.key(0), lambda v: rows @ v @ rows / len(rows), rows[0], 1, iterations=8
     )
