@@ -63,21 +63,6 @@ def conjugate_gradient(
     )
 
 
-def inverse(matrix: jax.Array) -> jax.Array:
-    """The inverse of a small positive definite matrix, by Gauss-Jordan elimination.
-
-    LAPACK is avoided on purpose. On CPU its batched calls wait on XLA's thread pool from inside
-    that pool, so two at once deadlock a two-core machine (seen in jaxlib 0.10).
-    """
-
-    def sweep(m: jax.Array, pivot: jax.Array) -> tuple[jax.Array, None]:
-        chosen = jnp.arange(len(m)) == pivot
-        row, scale = jnp.where(chosen, -1, m[pivot]), 1 / m[pivot, pivot]
-        return jnp.where(chosen | chosen[:, None], 0, m) - jnp.outer(row, row * scale), None
-
-    return -jax.lax.scan(sweep, matrix, jnp.arange(len(matrix)))[0]
-
-
 def chebyshev(
     matvec: LinearMap, b: jax.Array, low: ArrayLike, high: ArrayLike, steps: int
 ) -> jax.Array:

@@ -49,10 +49,6 @@ def test_conjugate_gradient_has_the_implicit_gradient_even_at_zero():
         assert_allclose(gradient(b), np.linalg.solve(M, np.ones(12)), atol=2e-5)
 
 
-def test_inverse_matches_numpy():
-    assert_allclose(jax.jit(linalg.inverse)(M), np.linalg.inv(M), atol=2e-6)
-
-
 @pytest.mark.parametrize("steps", [1, 2, 6])
 def test_chebyshev_leaves_the_chebyshev_polynomial_as_its_residual(steps):
     x = jax.jit(lambda b: linalg.chebyshev(lambda x: M @ x, b, 0.5, 8.0, steps))(B)

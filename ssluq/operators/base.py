@@ -1,7 +1,8 @@
 """The linear measurement operator A."""
 
 import math
-from typing import ClassVar
+import warnings
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,16 @@ import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
-from ssluq import linalg
+from ssluq import least_squares, linalg, require, settings
 from ssluq.groups import Group
 
 # Operators that are built for each training step hold NumPy arrays, which are quicker to make.
 Array = jax.Array | np.ndarray
+
+_DERIVED_FROM_MEASURE = (
+    *("adjoint", "normal", "pinv", "backprojection", "interpolate"),
+    *("norm", "output_shape", "complete", "leverage"),
+)
 
 
 class Operator(struct.PyTreeNode):
@@ -31,6 +37,18 @@ class Operator(struct.PyTreeNode):
     mask: ArrayLike = struct.field(default=True, kw_only=True)
 
     backprojection_steps: ClassVar[int] = 3
+    # Enough for a condition number of 1,000, at any size.
+    solve_steps: ClassVar[int] = 10_000
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        settings.require_fields(cls)
+        if "measure" in vars(cls):
+            # A parent's fast forms hold only for the `measure` that it has too.
+            parents = [vars(parent) for parent in cls.__mro__[1:]]
+            for name in set(_DERIVED_FROM_MEASURE) - set(vars(cls)):
+                if "measure" in next(parent for parent in parents if name in parent):
+                    setattr(cls, name, vars(Operator)[name])
 
     def measure(self, x: jax.Array) -> jax.Array:
         """Every entry that could be measured, whatever the mask."""
@@ -38,7 +56,13 @@ class Operator(struct.PyTreeNode):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         """Ax, with zeros at the entries that are not measured."""
-        return jnp.where(self.mask, self.measure(x), 0)
+        y = self.measure(require.real("the signal", x, self.shape))
+        y = require.real("the result of measure", y)
+        return jnp.where(require.mask("the operator's mask", self.mask, y.shape), y, 0)
+
+    def masked(self, y: jax.Array) -> jax.Array:
+        """Measurements as floats, with zeros at the entries that are not measured."""
+        return jnp.where(self.mask, require.real("y", y, self.output_shape), 0)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -51,8 +75,9 @@ class Operator(struct.PyTreeNode):
 
     @property
     def norm(self) -> ArrayLike:
-        """An upper bound on the largest singular value."""
-        return 1.0
+        """An upper bound on the largest singular value. Override it to save its estimation."""
+        # With no mask, every split of a batch shares one estimate.
+        return jax.lax.stop_gradient(self.replace(mask=True).measured_norm())
 
     def measured_norm(self) -> jax.Array:
         """The largest singular value by power iteration, with a margin for its slow approach."""
@@ -82,7 +107,7 @@ class Operator(struct.PyTreeNode):
 
     def adjoint(self, y: jax.Array) -> jax.Array:
         """Aᵀy."""
-        y = y * 1.0
+        y = jnp.asarray(require.real("y", y, self.output_shape))
         return jax.linear_transpose(self, jax.ShapeDtypeStruct(self.shape, y.dtype))(y)[0]
 
     def normal(self, x: jax.Array) -> jax.Array:
@@ -91,7 +116,17 @@ class Operator(struct.PyTreeNode):
 
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
         """(AᵀA + damping·I)⁺Aᵀy: the pseudoinverse A†y when the damping is zero."""
-        return linalg.conjugate_gradient(lambda x: self.normal(x) + damping * x, self.adjoint(y)).x
+        solution = self.solve(y, damping)
+        if require.is_known(solution.residual) and not solution.converged:
+            warnings.warn(f"pinv: {solution.message}", RuntimeWarning, stacklevel=2)
+        return solution.x
+
+    def solve(
+        self, y: jax.Array, damping: ArrayLike = 0.0, steps: int | None = None
+    ) -> least_squares.Solution:
+        """`pinv` by iteration, as `.x`, with `.converged`, `.residual`, `.steps` and `.message`."""
+        steps = self.solve_steps if steps is None else steps
+        return least_squares.solve(self, self.adjoint, self.masked(y), damping, steps)
 
     def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
         """A cheap and stable linear stand-in for `pinv`, for repeated use inside a network."""
@@ -118,6 +153,7 @@ class Operator(struct.PyTreeNode):
 
     def restrict(self, keep: ArrayLike) -> "Operator":
         """The operator that measures only the entries of `keep`. Shapes do not change."""
+        keep = require.mask("the mask", keep, self.output_shape)
         return self.replace(mask=jnp.logical_and(self.mask, keep))
 
     @property
@@ -175,6 +211,12 @@ class _Transformed(Operator):
 
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
         return self.group.invert(self.key, self.inner.restrict(self.mask).pinv(y, damping))
+
+    def solve(
+        self, y: jax.Array, damping: ArrayLike = 0.0, steps: int | None = None
+    ) -> least_squares.Solution:
+        solution = self.inner.restrict(self.mask).solve(y, damping, steps)
+        return solution._replace(x=self.group.invert(self.key, solution.x))
 
     def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
         backproject = self.inner.restrict(self.mask).backprojection(damping)

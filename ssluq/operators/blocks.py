@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq import require
 from ssluq.errors import InputError
 from ssluq.linalg import LinearMap, full_precision
 from ssluq.operators.base import Array, Operator
@@ -45,6 +46,10 @@ class Blocks(Operator):
         return self.output_shape
 
     @property
+    def norm(self) -> ArrayLike:
+        return 1.0
+
+    @property
     def leverage(self) -> jax.Array:
         return self._paste(self.support * 1.0, self.phi**2)
 
@@ -58,7 +63,7 @@ class Blocks(Operator):
     @full_precision()
     def _paste(self, y: jax.Array, patterns: Array) -> jax.Array:
         (rows, columns), side = self.grid, self.side
-        blocks = (jnp.where(self.mask, y, 0) @ patterns).reshape(rows, columns, side, side)
+        blocks = (self.masked(y) @ patterns).reshape(rows, columns, side, side)
         area = blocks.swapaxes(1, 2).reshape(rows * side, columns * side)
         return jax.lax.dynamic_update_slice(jnp.zeros(self.shape), area, tuple(self.shift))
 
@@ -91,7 +96,7 @@ def block_sensing(phi: ArrayLike, shape: Sequence[int], shift: ArrayLike | None 
     Args:
       shift: Where the grid starts: down and across, each less than a block's side.
     """
-    phi = np.asarray(phi, float)
+    phi = np.asarray(require.real("the block matrix", np.asarray(phi)), float)
     side = math.isqrt(phi.shape[-1])
     if phi.ndim != 2 or side**2 != phi.shape[1]:
         raise InputError(f"a matrix of shape {phi.shape} does not act on square blocks")

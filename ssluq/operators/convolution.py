@@ -10,8 +10,9 @@ from flax import struct
 from jax.typing import ArrayLike
 from scipy.fft import next_fast_len
 
-from ssluq import fft
+from ssluq import fft, least_squares, require
 from ssluq.errors import InputError
+from ssluq.linalg import divide
 from ssluq.operators.base import Array, Operator
 
 
@@ -25,6 +26,8 @@ class Blur(Operator):
     factor: int = struct.field(pytree_node=False, default=1)
 
     backprojection_steps: ClassVar[int] = 6
+    # As a rule it is too ill-conditioned to converge without damping.
+    solve_steps: ClassVar[int] = 100
 
     def _transfer(self) -> jax.Array:
         sizes = self.shape[:2]
@@ -70,14 +73,22 @@ class Blur(Operator):
 
     def adjoint(self, y: jax.Array) -> jax.Array:
         # The derived adjoint would take complex transforms, at twice the cost.
-        y = jnp.where(self.mask, y, 0.0)
+        y = self.masked(y)
         spread = jnp.zeros(self.shape, y.dtype).at[self._kept].set(y) if self.factor > 1 else y
         return self._filter(spread, self._transfer().conj())
+
+    def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
+        if self.factor > 1 or jnp.ndim(self.mask):
+            return super().pinv(y, damping)
+        transfer = self._transfer()
+        power = transfer.real**2 + transfer.imag**2
+        kept = power > least_squares.resolution(power) ** 2 * power.max()
+        return self._filter(self.masked(y), divide(kept * transfer.conj(), power + damping))
 
 
 def blur(kernel: ArrayLike, shape: Sequence[int], factor: int = 1) -> Blur:
     """Circular blur of signals of `shape`. Restrict it to the interior for other boundaries."""
-    kernel, shape = jnp.asarray(kernel, float), tuple(shape)
+    kernel, shape = jnp.asarray(require.real("the kernel", kernel), float), tuple(shape)
     if kernel.ndim != len(shape[:2]):
         raise InputError(f"a kernel of shape {kernel.shape} cannot blur signals of shape {shape}")
     return Blur(kernel, factor, shape=shape)
@@ -89,6 +100,8 @@ class ReflectedBlur(Operator):
     kernel: Array
 
     backprojection_steps: ClassVar[int] = 6
+    # As a rule it is too ill-conditioned to converge without damping.
+    solve_steps: ClassVar[int] = 100
 
     @property
     def output_shape(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq.errors import InputError
-from ssluq.linalg import LinearMap, divide, full_precision, inverse
+from ssluq.linalg import LinearMap, divide, full_precision
 from ssluq.operators.base import Operator
 from ssluq.operators.convolution import downsampling
 
@@ -46,14 +46,14 @@ class Matrix(Operator):
 
     @full_precision()
     def adjoint(self, y: jax.Array) -> jax.Array:
-        return (jnp.where(self.mask, y, 0) @ self.a).reshape(self.shape)
+        return (self.masked(y) @ self.a).reshape(self.shape)
 
     @full_precision()
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
         if self.svd is None or jnp.ndim(self.mask):
             return super().pinv(y, damping)
         u, s, vt = self.svd
-        return ((y @ u * divide(s, s**2 + damping)) @ vt).reshape(self.shape)
+        return ((self.masked(y) @ u * divide(s, s**2 + damping)) @ vt).reshape(self.shape)
 
     @full_precision()
     def backprojection(self, damping: ArrayLike) -> LinearMap:
@@ -61,8 +61,8 @@ class Matrix(Operator):
             return super().backprojection(damping)
         # The floor keeps the Gram matrix positive definite in float32 at any rank.
         diagonal = (damping + 1e-4 * jnp.square(self.norm)) * jnp.eye(len(self.a))
-        gain = inverse(self.a @ self.a.T * jnp.outer(self.support, self.support) + diagonal)
-        return lambda y: self.adjoint(jnp.sum(gain * jnp.where(self.mask, y, 0), axis=1))
+        gain = jnp.linalg.inv(self.a @ self.a.T * jnp.outer(self.support, self.support) + diagonal)
+        return lambda y: self.adjoint(jnp.sum(gain * self.masked(y), axis=1))
 
 
 def matrix(a: ArrayLike, shape: Sequence[int] | None = None) -> Matrix:

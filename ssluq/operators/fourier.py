@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssluq import fft
+from ssluq import fft, require
 from ssluq.errors import InputError
 from ssluq.operators.base import Operator
 
@@ -19,6 +19,7 @@ def to_real(z: ArrayLike) -> jax.Array:
 
 def to_complex(x: jax.Array) -> jax.Array:
     """The inverse of `to_real`."""
+    x = require.real("a complex value as pairs", x, (..., 2))
     return jax.lax.complex(x[..., 0], x[..., 1])
 
 
@@ -34,6 +35,8 @@ class Mri(Operator):
     maps: jax.Array
 
     backprojection_steps: ClassVar[int] = 6
+    # As a rule it is too ill-conditioned to converge without damping.
+    solve_steps: ClassVar[int] = 100
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -73,7 +76,7 @@ class Mri(Operator):
 
     def adjoint(self, y: jax.Array) -> jax.Array:
         before, after = self._factors()
-        kspace = jnp.moveaxis(to_complex(jnp.where(self.mask, y, 0)), 2, 0)
+        kspace = jnp.moveaxis(to_complex(self.masked(y)), 2, 0)
         coils = fft.ifftn(after.size * after.conj() * kspace, (1, 2))
         return to_real((before.conj() * coils).sum(0))
 
@@ -83,6 +86,7 @@ class Mri(Operator):
         # One mask for all coils needs no trip through the layout of k-space. Along an axis on
         # which it is constant, the transform and its inverse cancel.
         (before, _), mask = self._factors(), jnp.asarray(self.mask)[..., 0, 0]
+        require.shape("the signal", x, self.shape)
         axes = [axis for axis in (-2, -1) if mask.shape[axis] > 1]
         kspace = mask * fft.fftn(before * to_complex(x), axes)
         return to_real((before.conj() * fft.ifftn(kspace, axes)).sum(0))
@@ -96,7 +100,7 @@ def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:
     maps = jnp.asarray(maps)
     if maps.ndim != 3:
         raise InputError(f"coil maps must have shape (height, width, coils), not {maps.shape}")
-    mask = jnp.asarray(mask, bool)
+    mask = jnp.asarray(require.mask("the mask", mask, maps.shape[:2]))
     whole = jnp.broadcast_to(mask, maps.shape[:2])
     mask = jnp.atleast_2d(mask) if mask.size > 1 else whole
     return Mri(to_real(maps), shape=(*maps.shape[:2], 2), mask=mask[..., None, None])

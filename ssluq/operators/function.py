@@ -32,8 +32,6 @@ def linear(function: LinearMap, shape: Sequence[int]) -> Function:
     u, v = jax.random.normal(jax.random.key(0), (2, *shape))
     operator = Function(function, 1.0, shape=tuple(shape))
     combined = operator(2 * u - 3 * v)
-    if jnp.iscomplexobj(combined):
-        raise InputError("the function returns complex values: stack real and imaginary parts last")
     mismatch = jnp.linalg.norm(combined - 2 * operator(u) + 3 * operator(v))
     if not mismatch <= 1e-3 * jnp.linalg.norm(combined):
         raise InputError("the function is not linear: f(2u − 3v) differs from 2f(u) − 3f(v)")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssluq import fft
+from ssluq import fft, require
 from ssluq.errors import InputError
 
 # All three are in units of σ². Noise adds a roughness penalty of 1, which favours smooth kernels;
@@ -26,6 +26,7 @@ def kernels_of_pair(
     They are non-negative, sum to one and are centred. The settings suit camera shake at a
     signal-to-noise ratio of about 30 dB.
     """
+    ys = require.real("ys", ys)
     shape = ys.shape[1:]
     if ys.ndim != 3 or len(ys) != 2 or min(shape) < 2 * size:
         raise InputError(f"needs two grey images of twice the kernel's side, not {ys.shape}")

@@ -31,6 +31,8 @@ class Lines(Operator):
     transposed: bool = struct.field(pytree_node=False)
 
     backprojection_steps: ClassVar[int] = 6
+    # As a rule it is too ill-conditioned to converge without damping.
+    solve_steps: ClassVar[int] = 100
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -89,9 +91,7 @@ class Lines(Operator):
 
     @full_precision()
     def adjoint(self, y: jax.Array) -> jax.Array:
-        return self._decode(
-            jnp.where(self.mask, y, 0).swapaxes(1, 2).reshape(len(y), y.shape[2], -1)
-        )
+        return self._decode(self.masked(y).swapaxes(1, 2).reshape(len(y), y.shape[2], -1))
 
 
 def as_lines(

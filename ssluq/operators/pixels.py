@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssluq import require
 from ssluq.linalg import LinearMap
 from ssluq.operators.base import Operator
 
@@ -21,6 +22,10 @@ class Pixels(Operator):
         return self.shape
 
     @property
+    def norm(self) -> ArrayLike:
+        return 1.0
+
+    @property
     def complete(self) -> bool:
         return jnp.ndim(self.mask) == 0
 
@@ -29,10 +34,10 @@ class Pixels(Operator):
         return self.support * 1.0
 
     def adjoint(self, y: jax.Array) -> jax.Array:
-        return self(y)
+        return self.masked(y)
 
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
-        return self(y) / (1 + damping)
+        return self.masked(y) / (1 + damping)
 
     def backprojection(self, damping: ArrayLike) -> LinearMap:
         return lambda y: self.pinv(y, damping)
@@ -45,7 +50,7 @@ def identity(shape: int | Sequence[int]) -> Pixels:
 
 def inpainting(mask: ArrayLike, channels: int | None = None) -> Pixels:
     """Measures the pixels where `mask` is true, in each of `channels` if that is given."""
-    mask = jnp.asarray(mask, bool)
+    mask = jnp.asarray(require.mask("the mask", mask))
     if channels is None:
         return Pixels(shape=mask.shape, mask=mask)
     return Pixels(shape=(*mask.shape, channels), mask=mask[..., None])

@@ -151,9 +151,8 @@ def test_shapes_and_support_are_those_of_the_dense_matrix(case):
 
 
 def test_pinv_matches_numpy_with_and_without_damping(case):
-    # Float32 normal equations lose the square of the condition number.
     a = case.a
-    assert_close(case.pinv, np.linalg.pinv(a, 1e-6) @ case.y, 1e-3)
+    assert_close(case.pinv, np.linalg.pinv(a, 1e-6) @ case.y, 1e-4)
     damped = np.linalg.solve(a.T @ a + DAMPING * np.eye(a.shape[1]), a.T @ case.y)
     assert_close(case.damped, damped, 1e-4)
 
