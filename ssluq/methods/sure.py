@@ -5,6 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from ssluq import jacobian
+from ssluq.linalg import full_precision
 from ssluq.methods.base import Method
 from ssluq.metrics import masked_mean, mse
 from ssluq.networks import Net
@@ -39,11 +41,32 @@ class SURE(Method):
     """‖y − h‖² − tr Σ + 2 tr(JΣ), unbiased for ‖A(x̂ − x)‖² (Metzler et al., arXiv 1805.10531).
 
     It follows the noise model, signal-dependent or correlated, and is blind to the null space.
+    Its gradient misses a network's kinks, so train one that has thresholds by `SUGAR`.
     """
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         _, misfit, divergence = stein_terms(net, key, observation)
         return misfit - observation.noise_variance + 2 * divergence
+
+
+@dataclasses.dataclass(frozen=True)
+class SUGAR(SURE):
+    """SURE with its trace from a finite step, as in `uq.sugar`, for a network that has kinks."""
+
+    @full_precision()
+    def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        y, operator, noise = observation.y, observation.operator, observation.noise
+
+        def h(y: jax.Array) -> jax.Array:
+            return operator(net(observation.with_y(y)))
+
+        predicted = h(y)
+        weight = jnp.maximum(noise.stein_weight(y, jax.lax.stop_gradient(predicted)), 0)
+        signs = jax.random.rademacher(key, y.shape, y.dtype)
+        probe = operator.masked(jnp.sqrt(weight) * noise.colour(signs))
+        change = jacobian.secant(h, y, probe, jacobian.secant_step(operator.support.sum()))
+        divergence = masked_mean(probe * change, operator.mask)
+        return mse(predicted, y, operator.mask) - observation.noise_variance + 2 * divergence
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from ssluq.uq.conformal import conformal_quantile, split_conformal, sure_conform
 from ssluq.uq.posterior import Moments, principal_components, third_moment, tweedie
 from ssluq.uq.resampling import Bootstrap, bootstrap
 from ssluq.uq.samples import Samples
-from ssluq.uq.stein import HigherOrderRisk, Risk, higher_order_sure, shrink, sure
+from ssluq.uq.stein import HigherOrderRisk, Risk, higher_order_sure, shrink, sugar, sure
 
 __all__ = [
     "Bootstrap",
@@ -24,6 +24,7 @@ __all__ = [
     "principal_components",
     "shrink",
     "split_conformal",
+    "sugar",
     "sure",
     "sure_conformal",
     "third_moment",

@@ -10,7 +10,7 @@ from flax import struct
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
-from ssluq import jacobian, linalg
+from ssluq import jacobian, linalg, require
 from ssluq.observation import Estimator, Observation
 from ssluq.uq.stein import predictor
 
@@ -26,6 +26,7 @@ class Moments(struct.PyTreeNode):
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
         """A normal interval for each entry of Ax."""
+        require.level(level)
         margin = ndtri((1 + level) / 2) * jnp.sqrt(jnp.maximum(self.variance, 0))
         return self.mean - margin, self.mean + margin
 
@@ -40,7 +41,7 @@ def tweedie(
 ) -> Moments:
     """The mean y + Σ·score = h, with score = Σ⁻¹(h − y), and the variance diag(JΣ)."""
     estimator_key, probe_key = jax.random.split(key)
-    y = observation.y * 1.0
+    y = observation.operator.masked(observation.checked().y)
     h, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
     draws = jacobian.probe(
         probe_key,
@@ -61,7 +62,10 @@ def third_moment(
 ) -> jax.Array:
     """The third central moment of each entry of Ax: μ₃ = σ²μ₂′ = σ⁴ ∂²hᵢ/∂yᵢ²."""
     estimator_key, probe_key, sign_key = jax.random.split(key, 3)
-    y, h = observation.y * 1.0, predictor(estimator_key, estimator, observation)
+    y, h = (
+        observation.operator.masked(observation.checked().y),
+        predictor(estimator_key, estimator, observation),
+    )
     # With one set of signs in both directions, ∂²hᵢ/∂yⱼ² would leak in from a shared probe.
     signs = jax.random.rademacher(sign_key, y.shape, y.dtype)
 
@@ -82,7 +86,7 @@ def principal_components(
 ) -> tuple[jax.Array, jax.Array]:
     """The `count` largest variances of Cov(Ax | y) = JΣ, and their unit directions."""
     estimator_key, start_key = jax.random.split(key)
-    y = observation.y * 1.0
+    y = observation.operator.masked(observation.checked().y)
     _, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
 
     def covariance(v: jax.Array) -> jax.Array:

@@ -5,11 +5,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq import require
 from ssluq.batching import chunked_map
 from ssluq.groups import SHIFTS_AND_FLIPS, Group
 from ssluq.linalg import full_precision
 from ssluq.observation import Estimator, Observation
 from ssluq.uq.conformal import conformal_quantile
+from ssluq.uq.estimator import checked
 
 
 class Bootstrap(struct.PyTreeNode):
@@ -56,9 +58,10 @@ def bootstrap(
     Pass the `estimate` x̂ if it is already at hand.
     """
     estimate_key, sample_key = jax.random.split(key)
-    operator = observation.operator
+    operator, estimator = observation.operator, checked(estimator)
     if estimate is None:
         estimate = estimator(estimate_key, observation)
+    estimate = require.real("estimate", estimate, operator.shape)
 
     def draw(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         group_key, noise_key, estimator_key = jax.random.split(key, 3)

@@ -2,9 +2,17 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jax.scipy.special import ndtri
+from jax.scipy.special import logit
 from jax.typing import ArrayLike
+from scipy import special
+
+from ssluq import require
+from ssluq.errors import InputError
+
+# They span the levels that float32 can tell from 1.
+_LOG_ODDS = np.linspace(-17, 17, 681)
 
 
 class Samples(struct.PyTreeNode):
@@ -14,18 +22,24 @@ class Samples(struct.PyTreeNode):
 
     @property
     def mean(self) -> jax.Array:
-        return self.draws.mean(0)
+        return require.real("draws", self.draws).mean(0)
 
     @property
     def spread(self) -> jax.Array:
         """Each entry's posterior standard deviation."""
-        return self.draws.std(0, ddof=1)
+        if len(self.draws) < 2:
+            raise InputError(f"a spread needs two or more draws, not {len(self.draws)}")
+        return require.real("draws", self.draws).std(0, ddof=1)
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
-        """Student's interval for one more draw of each entry. A few samples are enough for it."""
-        z, freedom = ndtri((1 + level) / 2), len(self.draws) - 1
-        # JAX has no Student quantile. Its series (Abramowitz and Stegun, 26.7.5) is within 1%
-        # from 6 samples, at levels up to 0.95.
-        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        """Student's interval for one more draw of each entry. Two samples are enough for it."""
+        require.level(level)
+        t = _student(level, len(self.draws) - 1)
         margin = t * self.spread * jnp.sqrt(1 + 1 / len(self.draws))
         return self.mean - margin, self.mean + margin
+
+
+def _student(level: ArrayLike, freedom: int) -> jax.Array:
+    """The quantile of |t|. JAX has none, so SciPy's is tabled where it is nearly a line."""
+    table = np.log(-special.stdtrit(freedom, special.expit(-_LOG_ODDS) / 2))
+    return jnp.exp(jnp.interp(logit(1.0 * level), _LOG_ODDS, table, -jnp.inf, jnp.inf))

@@ -9,6 +9,7 @@ Both hold only where f was not trained on this y. R is due to Bellec and Zhang (
 and the projected form to Eldar (arXiv 0804.3010).
 """
 
+import functools
 import math
 
 import jax
@@ -17,9 +18,12 @@ from flax import struct
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
-from ssluq import jacobian
+from ssluq import jacobian, require
+from ssluq.errors import InputError
 from ssluq.linalg import LinearMap, divide, full_precision
 from ssluq.observation import Estimator, Observation
+from ssluq.operators import Operator
+from ssluq.uq.estimator import checked
 
 
 class Risk(struct.PyTreeNode):
@@ -41,6 +45,7 @@ class Risk(struct.PyTreeNode):
 
     def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
         """A normal interval for the true error, cut off at zero."""
+        require.level(level)
         margin = ndtri((1 + level) / 2) * self.stderr
         return jnp.maximum(self.value - margin, 0), jnp.maximum(self.value + margin, 0)
 
@@ -53,7 +58,7 @@ class HigherOrderRisk(Risk):
 
 def predictor(key: jax.Array, estimator: Estimator, observation: Observation) -> LinearMap:
     """y ↦ h = Af(y), with the estimator's own randomness held fixed."""
-    return lambda y: observation.operator(estimator(key, observation.with_y(y)))
+    return lambda y: observation.operator(checked(estimator)(key, observation.with_y(y)))
 
 
 def one_probe_terms(
@@ -79,7 +84,8 @@ def sure(
 ) -> Risk:
     """SURE for one observation.
 
-    Its standard error bounds tr((WJΣ)²) by the Frobenius norm, which needs no more passes.
+    Its standard error bounds tr((WJΣ)²) by the Frobenius norm, which needs no more passes. To
+    tune an estimator by gradient, use `sugar`: this one's gradient misses every kink.
 
     Args:
       projected: Estimate the error in the row space of A, not in the measurements.
@@ -103,14 +109,62 @@ def higher_order_sure(
     return _risk(key, estimator, observation, projected, where, probes, second_order=True)
 
 
+@full_precision()
+def sugar(
+    key: jax.Array,
+    estimator: Estimator,
+    observation: Observation,
+    *,
+    projected: bool = False,
+    where: ArrayLike = True,
+    draws: int = 4,
+) -> jax.Array:
+    """The value of SURE with its trace from finite steps, for tuning an estimator by `jax.grad`.
+
+    The exact trace of a threshold counts entries, so its gradient is zero. Finite steps see the
+    entries that are about to cross (Deledalle et al., arXiv 1405.1164). The bias that they add
+    shrinks as the measurements grow in number. `projected` and `where` are those of `sure`.
+
+    Args:
+      draws: How many probes to average, at two passes of the estimator each.
+    """
+    estimator_key, probe_key = jax.random.split(key)
+    operator, noise = observation.operator, observation.noise
+    y = operator.masked(observation.checked().y)
+    h = predictor(estimator_key, estimator, observation)
+    counted = operator.support & require.mask("where", where, y.shape)
+    W = functools.partial(_weigh, operator, counted, projected)
+    sigma = jnp.sqrt(observation.noise_variance)
+    step = divide(jacobian.secant_step(counted.sum()), sigma)
+
+    def trace_terms(v: jax.Array) -> jax.Array:
+        spread = operator.support * noise.covariance(y, v)
+        return v * W(2 * jacobian.secant(h, y, spread, step) - spread)
+
+    probes = counted * jax.random.rademacher(probe_key, (draws, *y.shape), y.dtype)
+    residual = y - h(y)
+    terms = residual * W(residual) + jax.vmap(trace_terms)(probes).mean(0)
+    return divide(terms.sum(), math.prod(operator.shape) if projected else counted.sum())
+
+
 def shrink(risks: HigherOrderRisk) -> jax.Array:
     """The second-order correction of a stack of risks from like signals.
 
     Each value moves toward the set's mean by the share of the spread that R explains.
     """
     values = risks.value
+    if values.ndim != 1 or len(values) < 2:
+        raise InputError(f"shrink needs a stack of two or more risks, not shape {values.shape}")
     share = jnp.clip(divide(risks.squared_error.mean(), values.var(ddof=1)), 0, 1)
     return values + share * (values.mean() - values)
+
+
+def _weigh(operator: Operator, counted: jax.Array, projected: bool, v: jax.Array) -> jax.Array:
+    """Wv."""
+    if not projected:
+        return counted * v
+    x, transpose = jax.vjp(operator.pinv, counted * v)
+    return counted * transpose(x)[0]
 
 
 @full_precision()
@@ -125,18 +179,13 @@ def _risk(
 ) -> HigherOrderRisk:
     estimator_key, probe_key = jax.random.split(key)
     operator, noise = observation.operator, observation.noise
-    y = observation.with_y(observation.y * 1.0).y
+    y = operator.masked(observation.checked().y)
     h, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
-    counted = operator.support & where
+    counted = operator.support & require.mask("where", where, y.shape)
+    W = functools.partial(_weigh, operator, counted, projected)
 
     def Sigma(v: jax.Array) -> jax.Array:
         return operator.support * noise.covariance(y, operator.support * v)
-
-    def W(v: jax.Array) -> jax.Array:
-        if not projected:
-            return counted * v
-        x, transpose = jax.vjp(operator.pinv, counted * v)
-        return counted * transpose(x)[0]
 
     def forms(v: jax.Array) -> tuple[jax.Array, jax.Array]:
         plain, stein = W(Sigma(v)), W(J(Sigma(v)))
