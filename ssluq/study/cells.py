@@ -15,6 +15,7 @@ from ssluq.operators import Operator
 from ssluq.study import devices, scoring
 from ssluq.study.config import Cell, Config
 from ssluq.study.simulation import Data, Split, simulate
+from ssluq.training import Model, compiled
 
 Rules = tuple[methods.Method, ...]
 
@@ -42,29 +43,39 @@ def run_cells(
         return jnp.stack([config.key_for(purpose, *cell[1:]) for cell in padded])
 
     if len(operator.shape) == 1:
-        nets, health = devices.batched(_train, trainer, config.steps)(
+        models, losses, health = devices.batched(_train, trainer, config.steps)(
             active, keys("train"), data.training
         )
     else:
         trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
-        nets, health = jax.tree.map(lambda leaf: leaf[None], trained)
-    # All methods with one kind of network go through one compiled copy of the tools.
-    first = datasets[0].test.observations[0].operator
-    alike = [name for name in config.methods if _is_prior(config.method(name)) == _is_prior(method)]
-    rules = {name: _rule(config.method(name), first) for name in alike}
-    distinct = tuple(dict.fromkeys(rules.values()))
-    choices = np.full(len(padded), distinct.index(rules[cells[0].method]))
-    arguments = active, keys("tools"), choices, nets, data._replace(training=None)
+        models, losses, health = jax.tree.map(lambda leaf: leaf[None], trained)
+    if losses is not None:
+        concluded = _concluded(models, losses, datasets)
+        if len({jax.tree.structure(model) for model in concluded}) > 1:
+            # They need different programs, so they cannot be stacked.
+            return [run_cells(config, [cell], own_signals)[0] for cell in cells]
+        models = jax.tree.map(lambda *leaves: np.stack(leaves), *concluded)
+    rules, choice = _shared_rules(
+        config, cells[0].method, datasets[0].test.observations[0].operator
+    )
+    if rules:
+        models = models.replace(method=methods.Method())
+    arguments = (
+        active,
+        keys("tools"),
+        np.full(len(padded), choice),
+        models,
+        data._replace(training=None),
+    )
     stages = [_apply_tools, _calibrate] if cells[0].size == config.grid_size else [_apply_tools]
     # Starting at different stages lets two threads compile them side by side.
     turn = config.methods.index(cells[0].method) % len(stages)
     outputs = {
-        stage: devices.batched(stage, distinct)(*arguments)
-        for stage in stages[turn:] + stages[:turn]
+        stage: devices.batched(stage, rules)(*arguments) for stage in stages[turn:] + stages[:turn]
     }
     parts = [outputs[stage] for stage in stages[::-1]]
     if _is_prior(method):
-        parts.append(devices.batched(_sample, method)(*arguments))
+        parts.append(devices.batched(_sample, rules)(*arguments))
     scores, pictures = (dict(ChainMap(*each)) for each in zip(*parts, strict=True))
     results = jax.device_get((health, scores, pictures))
     return [
@@ -83,8 +94,30 @@ def _is_prior(method: methods.Method) -> bool:
     return isinstance(method, methods.ScoreMatching)
 
 
-def _rule(method: methods.Method, operator: Operator) -> methods.Method:
-    return methods.Method() if method.is_plain(operator) else method
+def _concluded(models: Model, losses: jax.Array, datasets: Sequence[Data]) -> list[Model]:
+    """Each model of a stack, concluded outside `jit` so that a method may use any Python."""
+    models, losses = jax.device_get((models, losses))
+    each = [jax.tree.map(lambda leaf, i=i: leaf[i], models) for i in range(len(datasets))]
+    return [
+        model.concluded(float(loss), data.training.observations[0])
+        for model, loss, data in zip(each, losses, datasets, strict=True)
+    ]
+
+
+def _shared_rules(config: Config, name: str, operator: Operator) -> tuple[Rules, int]:
+    """The inference rules that go through one compiled copy of the tools, and this method's place.
+
+    There are none for a prior, which has another network, or for a user's method, which may
+    override anything.
+    """
+    own = config.own.methods if config.own else {}
+    rules = {
+        each: methods.Method() if method.is_plain(operator) else method
+        for each in config.methods
+        if each not in own and not _is_prior(method := config.method(each))
+    }
+    distinct = tuple(dict.fromkeys(rules.values()))
+    return (distinct, distinct.index(rules[name])) if name in rules else ((), 0)
 
 
 def _record(cell: Cell, health: dict, scores: scoring.Scores, pictures: dict) -> dict[str, Any]:
@@ -124,32 +157,35 @@ def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) 
     if split.seconds is not None:
         targets = [split.seconds]
         health["diversity"] = diversity.measured_share(key, split.seconds.take(slice(64)))
-    model, losses = training.train(
+    model, losses = compiled.optimise(
         key, trainer, split.observations, *targets, steps=steps, average=_is_prior(method)
     )
-    return model.net, health | {"failed": training.diverged(losses, split.observations)}
+    health["failed"] = training.diverged(losses, split.observations)
+    return model, compiled.final_loss(key, model, split.observations, *targets), health
 
 
-def _estimator(rules: Rules, choice: jax.Array, net: networks.Net) -> Estimator:
-    return functools.partial(jax.lax.switch, choice, [rule.reconstruct for rule in rules], net)
+def _estimator(rules: Rules, choice: jax.Array, model: Model) -> Estimator:
+    if not rules:
+        return model
+    return functools.partial(
+        jax.lax.switch, choice, [rule.reconstruct for rule in rules], model.net
+    )
 
 
 def _apply_tools(
-    rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data
+    rules: Rules, key: jax.Array, choice: jax.Array, model: Model, data: Data
 ) -> tuple:
-    return scoring.score_tools(key, _estimator(rules, choice, net), data.test)
+    return scoring.score_tools(key, _estimator(rules, choice, model), data.test)
 
 
-def _calibrate(
-    rules: Rules, key: jax.Array, choice: jax.Array, net: networks.Net, data: Data
-) -> tuple:
-    estimator = _estimator(rules, choice, net)
+def _calibrate(rules: Rules, key: jax.Array, choice: jax.Array, model: Model, data: Data) -> tuple:
+    estimator = _estimator(rules, choice, model)
     held = data.calibration
     calibration = uq.calibrate(key, estimator, held.observations, seconds=held.seconds)
     return scoring.score_calibration(key, estimator, calibration, data.test, held)
 
 
-def _sample(
-    method: methods.ScoreMatching, key: jax.Array, _: jax.Array, net: networks.Net, data: Data
-) -> tuple:
-    return scoring.score_samples(key, functools.partial(method.sample, net), data.test), {}
+def _sample(_rules: Rules, key: jax.Array, _choice: jax.Array, model: Model, data: Data) -> tuple:
+    assert isinstance(model.method, methods.ScoreMatching)
+    sample = functools.partial(model.method.sample, model.net)
+    return scoring.score_samples(key, sample, data.test), {}

@@ -22,10 +22,13 @@ _CHAINS = 20
 Scores = dict[str, dict[str, jax.Array]]
 
 
-def _intervals(interval: Callable[[Any], tuple], truth: jax.Array) -> dict[str, jax.Array]:
+def _intervals(
+    interval: Callable[[Any], tuple], truth: jax.Array, mask: ArrayLike = True
+) -> dict[str, jax.Array]:
     lower, upper = jax.vmap(interval)(jnp.array(LEVELS) / 100)
-    covered = jax.vmap(metrics.coverage, (0, 0, None))(lower, upper, truth)
-    return {"coverage": covered, "width_90": jnp.mean((upper - lower)[LEVELS.index(90)])}
+    covered = jax.vmap(functools.partial(metrics.coverage, truth=truth, mask=mask))(lower, upper)
+    width = metrics.masked_mean((upper - lower)[LEVELS.index(90)], mask)
+    return {"coverage": covered, "width_90": width}
 
 
 def summarise(each: Scores) -> dict[str, dict[str, float]]:
@@ -66,7 +69,8 @@ def _remeasure(
     noise_key, sure_key = jax.random.split(key)
     observation = Observation.simulate(noise_key, x, like.operator, like.noise)
     h, terms = one_probe_terms(sure_key, estimator, observation)
-    return terms.mean(), metrics.mse(h, like.operator(x))
+    measured = like.operator.mask
+    return metrics.masked_mean(terms, measured), metrics.mse(h, like.operator(x), measured)
 
 
 def score_tools(
@@ -86,7 +90,7 @@ def score_tools(
         moments = uq.tweedie(*arguments, probes=exact)
         boot = uq.bootstrap(bootstrap_key, estimator, observation, estimate=estimate)
 
-        error, truth = metrics.mse(estimate, x), metrics.mse(A(estimate), A(x))
+        error, truth = metrics.mse(estimate, x), metrics.mse(A(estimate), A(x), A.mask)
         in_range = metrics.mse(A.pinv(A(estimate - x)), 0.0)
         two_sigma = 2 * jnp.sqrt(jnp.mean(boot.errors**2, axis=0))
         repeats = jax.vmap(functools.partial(_remeasure, estimator, observation, x))(
@@ -105,8 +109,12 @@ def score_tools(
                 "squared_error": risk.squared_error,
                 "squared_error_truth": (risk.value - truth) ** 2,
             },
-            "tweedie": _intervals(moments.interval, A(x))
-            | {"estimate": moments.variance.mean(), "truth": truth, "y_mse": metrics.mse(y, A(x))},
+            "tweedie": _intervals(moments.interval, A(x), A.mask)
+            | {
+                "estimate": metrics.masked_mean(moments.variance, A.mask),
+                "truth": truth,
+                "y_mse": metrics.mse(y, A(x), A.mask),
+            },
             "bootstrap": _intervals(boot.interval, x)
             | {
                 "coverage_2sigma": metrics.coverage(estimate - two_sigma, estimate + two_sigma, x),

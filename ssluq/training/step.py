@@ -18,16 +18,6 @@ from ssluq.networks import Net
 from ssluq.observation import Batch, Observation, entries
 
 
-class Model(struct.PyTreeNode):
-    """A trained network with its inference rule. It is an `Estimator`."""
-
-    method: Method = struct.field(pytree_node=False)
-    net: Net
-
-    def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
-        return self.method.reconstruct(self.net, key, observation)
-
-
 class State(struct.PyTreeNode):
     """All that changes during training."""
 
@@ -76,7 +66,7 @@ class Trainer:
         return optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99)))
 
     def init(self, key: jax.Array, observation: Observation) -> State:
-        net = Net.init(key, self.network, observation)
+        net = Net.init(key, self.network, observation.checked())
         return State(net, self._optimiser.init(net))
 
     def step(

@@ -34,9 +34,11 @@ assert all(jax.config.values[name] == value for name, value in settings.items())
 
 coordinator, index, workdir = sys.argv[1:]
 hosts.join(coordinator, (int(index), 2))
-cells._train = lambda trainer, steps, key, split: (jax.random.key_data(key)[1], jnp.array(False))
-cells._apply_tools = lambda rules, key, choice, net, data: (
-    {"toy": {"key": net, "device": jax.lax.axis_index("cells"), "x": data.test.signals[0, 0]}}, {}
+cells._train = lambda trainer, steps, key, split: (
+    cells.Model(trainer.method, jax.random.key_data(key)[1]), None, jnp.array(False))
+cells._apply_tools = lambda rules, key, choice, model, data: (
+    {"toy": {"key": model.net, "device": jax.lax.axis_index("cells"),
+             "x": data.test.signals[0, 0]}}, {}
 )
 cells._calibrate = lambda *_: ({}, {})
 cells._record = lambda cell, failed, scores, _: {"cell": cell._asdict(), "scores": scores}
