@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from ssluq.linalg import LinearMap, divide
@@ -59,28 +60,33 @@ class _State(NamedTuple):
 
 def solve(A: LinearMap, At: LinearMap, y: jax.Array, damping: ArrayLike, steps: int) -> Solution:
     """The shortest x that minimises ‖y − Ax‖² + damping·‖x‖², with implicit derivatives."""
+    # The misfit r and x solve a square system, as implicit differentiation needs. They share one
+    # vector, since jax 0.11 cannot transpose a solve of which one part goes unused.
+    zero = jnp.zeros_like(jax.eval_shape(At, y))
+    sides, split = ravel_pytree((y.astype(zero.dtype), zero))
 
-    # The misfit r and x solve a square system, as implicit differentiation needs.
-    def optimality(unknowns: tuple) -> tuple:
-        r, x = unknowns
-        return r + A(x), At(r) - damping * x
+    def optimality(unknowns: jax.Array) -> jax.Array:
+        r, x = split(unknowns)
+        return ravel_pytree((r + A(x), At(r) - damping * x))[0]
 
-    def forward(_: object, sides: tuple) -> tuple:
-        b, c = sides
-        return _cgls(A, At, b, c, damping, steps)
+    def solved(b: jax.Array, c: jax.Array) -> tuple:
+        unknowns, status = _cgls(A, At, b, c, damping, steps)
+        return ravel_pytree(unknowns)[0], status
 
-    def transposed(_: object, sides: tuple) -> tuple:
+    def forward(_: object, sides: jax.Array) -> tuple:
+        return solved(*split(sides))
+
+    def transposed(_: object, sides: jax.Array) -> tuple:
         # With no damping, a cotangent's part in the null space has no solution.
-        b, c = sides
+        b, c = split(sides)
         is_damped = jnp.greater(damping, 0)
         (_, w), _ = _cgls(At, A, jnp.where(is_damped, 0, c), jnp.zeros_like(b), 0.0, steps)
-        return _cgls(A, At, b, jnp.where(is_damped, c, At(w)), damping, steps)
+        return solved(b, jnp.where(is_damped, c, At(w)))
 
-    zero = jnp.zeros_like(jax.eval_shape(At, y))
-    (_, x), (residual, taken) = jax.lax.custom_linear_solve(
-        optimality, (y.astype(zero.dtype), zero), forward, transposed, symmetric=True, has_aux=True
+    unknowns, (residual, taken) = jax.lax.custom_linear_solve(
+        optimality, sides, forward, transposed, symmetric=True, has_aux=True
     )
-    return Solution(x, residual, taken.astype(int))
+    return Solution(split(unknowns)[1], residual, taken.astype(int))
 
 
 def _cgls(

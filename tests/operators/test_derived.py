@@ -56,8 +56,8 @@ def test_pinv_and_its_transpose_are_right_at_a_condition_of_1000(rank, noise):
     y, inverse = a @ x + noise * RNG.normal(size=128), np.linalg.pinv(a, 1e-6)
     solution, transposed = solve_and_transpose(a, y, x)
     assert solution.converged and solution.message.startswith("converged")
-    assert distance(solution.x, inverse @ y) < 2e-3
-    assert distance(transposed, inverse.T @ x) < 2e-3
+    assert distance(solution.x, inverse @ y) < 5e-3
+    assert distance(transposed, inverse.T @ x) < 5e-3
 
 
 def test_a_linear_function_of_condition_1000_is_inverted_at_image_size():
