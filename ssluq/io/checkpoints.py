@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from flax import linen as nn
 
+from ssluq import settings
 from ssluq.errors import InputError
 from ssluq.groups import Group
 from ssluq.io import records
@@ -28,6 +29,7 @@ def encode(value: Any) -> Any:
     """A method, group, noise model or linen module as JSON values."""
     if isinstance(value, _STORABLE):
         names = [field.name for field in dataclasses.fields(value)]  # type: ignore[arg-type]
+        names = list(settings.of(value)) if isinstance(value, settings.Static) else names
         fields = {
             name: encode(getattr(value, name)) for name in names if name not in ("parent", "name")
         }
@@ -48,7 +50,9 @@ def decode(value: Any) -> Any:
     classes: list[type] = list(_STORABLE)
     for known in classes:
         if _name(known) == value["type"]:
-            return known(**{name: decode(field) for name, field in value["fields"].items()})
+            fields = {name: decode(field) for name, field in value["fields"].items()}
+            is_static = issubclass(known, settings.Static)
+            return settings.restored(known, **fields) if is_static else known(**fields)
         classes += known.__subclasses__()
     raise InputError(f"the model needs the class {value['type']}; import it before loading")
 

@@ -12,7 +12,7 @@ from ssluq.methods.r2r import R2R, AntitheticR2R
 from ssluq.methods.score_matching import ScoreMatching
 from ssluq.methods.ssdu import SSDU
 from ssluq.methods.supervised import Supervised
-from ssluq.methods.sure import SURE, UNSURE
+from ssluq.methods.sure import SUGAR, SURE, UNSURE
 from ssluq.methods.sure_score import SureScore
 
 BY_NAME: dict[str, Method] = {
@@ -37,6 +37,7 @@ __all__ = [
     "EI",
     "R2R",
     "SSDU",
+    "SUGAR",
     "SURE",
     "UNSURE",
     "AntitheticR2R",

@@ -1,11 +1,14 @@
 """Noise models. Every parameter is a pytree leaf, so changing one does not recompile."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
+
+from ssluq import settings
 
 
 class Noise(struct.PyTreeNode):
@@ -17,6 +20,10 @@ class Noise(struct.PyTreeNode):
     """
 
     uncertainty: ArrayLike = struct.field(default=0.0, kw_only=True)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        settings.require_fields(cls)
 
     def variance(self, y: jax.Array) -> jax.Array:
         """Per-entry variance at the noiseless value `y`; unbiased when `y` is noisy."""

@@ -82,9 +82,11 @@ def find(image: np.ndarray) -> Resampling | None:
     """How `image` (H, W, C) was made from fewer samples, if it was."""
     if not np.isfinite(image).all():
         return None
+    if mosaic := _demosaicing(image):
+        return mosaic
     down, across = (_interpolation(lines) for lines in (image, image.swapaxes(0, 1)))
     if down is None and across is None:
-        return _demosaicing(image)
+        return None
     return Enlargement(
         *(
             np.eye(size) if u is None else u
@@ -130,8 +132,7 @@ def _detail(values: np.ndarray) -> float:
 def _interpolation(image: np.ndarray) -> np.ndarray | None:
     """The matrix that interpolated the first axis of `image`, if one of the usual ones did."""
     size = len(image)
-    lines = image.reshape(size, -1)
-    lines = lines[:, :: lines.shape[1] // _LINES + 1].astype(float)
+    lines = image[:, :: image.shape[1] // _LINES + 1].reshape(size, -1).astype(float)
     if min(lines.shape) < 2 * _LEAST_SAMPLES:
         return None
     # Short runs of an enlarged axis lie in a subspace, which rounding alone leaves.
@@ -148,7 +149,7 @@ def _interpolation(image: np.ndarray) -> np.ndarray | None:
         samples = np.linalg.solve(u.T @ u + 1e-9 * np.eye(u.shape[1]), u.T @ patch)
         # The fewer directions the samples leave free, the less a small remainder shows.
         remainder = np.var(patch - u @ samples) * len(u) / max(len(u) - u.shape[1] + 3, 1)
-        if remainder < best[0] * (detail := _detail(samples[4:-4])):
+        if remainder < best[0] * (detail := _detail(samples[4:-4])) and best[0] > 1e-8:
             best = remainder / detail, (count, places, kernel)  # type: ignore[assignment]
     if best[1] is None:
         return None
@@ -158,7 +159,8 @@ def _interpolation(image: np.ndarray) -> np.ndarray | None:
     u = np.add.reduceat(u, np.r_[0, 5 : count + 4], axis=1)
     if kernel is _spline:
         u = u @ ndimage.spline_filter1d(np.eye(count), axis=0, mode="nearest")
-    return u / u.sum(1, keepdims=True)
+    u = u[:, np.abs(u).max(0) > 0.3]  # A sample beyond the last pixel cannot be recovered.
+    return u / (u.sum(1, keepdims=True) + 1e-12)
 
 
 def _grids(lines: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

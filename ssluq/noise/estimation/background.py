@@ -22,14 +22,16 @@ def rayleigh_sigma(blocks: np.ndarray) -> float:
     )
     around = sums / weights
     values = blocks[:8192][around <= np.quantile(around, _DARKEST)].astype(float)
-    if np.mean(values == 0) > 0.015:
+    if np.mean(values == 0) > 0.008:
         return 0.0
-    # Photon counts and speckle can match one of these, but then miss another. A little signal
-    # among the chosen pixels only raises the moments.
+    # A little signal among the chosen pixels raises their second moment. Photon counts and speckle
+    # have fewer values near zero, and more noise where they are bright.
     u, chance = values / values.mean(), 1 / np.sqrt(values.size)
+    sigma, levels = np.median(values) / np.sqrt(np.log(4)), blocks.mean((1, 2))
+    finest = np.mean(np.diff(np.diff(blocks, 3, axis=1), 3, axis=2) ** 2, (1, 2)) / 400
     is_rayleigh = (
-        -0.01 - chance < np.mean(u**2) - 4 / np.pi < 0.025 + chance
-        and np.mean(u**4) / np.mean(u**2) ** 2 < 2.3 + 4 * chance
-        and abs(np.mean(u < 0.25) + np.expm1(-np.pi / 64)) < 0.004 + 0.6 * chance
+        -0.01 - chance < np.mean(u**2) - 4 / np.pi < 0.08 + chance
+        and abs(np.mean(values < sigma / 3) + np.expm1(-1 / 18)) < 0.004 + 0.7 * chance
+        and np.quantile(finest[levels >= np.median(levels)], 0.05) < 2 * sigma**2
     )
-    return float(values.mean() / np.sqrt(np.pi / 2)) if is_rayleigh else 0.0
+    return float(min(sigma, values.mean() / np.sqrt(np.pi / 2))) if is_rayleigh else 0.0

@@ -18,9 +18,12 @@ _MOST_TEXTURE = 0.9
 _WHITE, _NEAREST, _ANY = kernels.REACH < 0, kernels.REACH == 1, kernels.REACH > 0
 _SCANNED = _NEAREST | _ANY & (np.arange(kernels.QUADRANT)[:, None] == 0)
 _SMOOTH = Mixture(np.log(3), np.outer(*[[1, 0.5, 0.04, 0]] * 2))
-# Grain in the image passes for correlation. So for each block, a short filter must gain this much
-# log-likelihood times the share of texture. A wide one can also mimic a faint, smooth image.
-SHORT_GRAIN, _WIDE_GRAIN, _WIDE_GAIN = 0.7, 2.5, 0.4
+# Grain passes for noise that is uneven or correlated. So for each block, a richer model must gain
+# this much log-likelihood times the share of texture. These are set on natural images.
+SHORT_GRAIN, _WIDE_GRAIN, _UNEVEN_GRAIN = 1.0, 1.0, 1.5
+# A short filter that changes the log variance by more than a little needs clear evidence. A wide
+# one can also mimic a faint, smooth image, which has no texture.
+_SMALL_CHANGE, _CLEAR_GRAIN, _WIDE_GAIN = 0.15, 2.5, 0.55
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,12 +78,16 @@ def fit(
         if rayleigh
         else surface.first_guess(blocks)
     )
-    mix = _choose_correlation(Mixture(), few, variances)
+    mix, _ = _choose_correlation(Mixture(), few, variances)
     for part in (few, many):
         mix, variances = resurfaced(mix, variances, part)
         mix, _ = mixture.fit(mix, few, variances.at(few), _ANY & (mix.taps != 0), 10)
     mix, variances = resurfaced(mix, variances, many)
-    mix, variances = resurfaced(_choose_correlation(mix, many, variances), variances, blocks)
+    mix = mix._replace(strictness=np.ones(()))
+    if not rayleigh:
+        mix, variances = _constant_if_as_good(mix, few, variances)
+    mix, doubt = _choose_correlation(mix, many, variances)
+    mix, variances = resurfaced(mix, variances, blocks)
 
     variance = variances.at(blocks)
     readings = mixture.read(mix, blocks, variance)
@@ -92,36 +99,48 @@ def fit(
     # missing pixels alias more of it. The constants are set on natural images.
     seen = (not rayleigh) * texture * blocks.present[:, 1:].mean() ** -0.5
     sampling = np.linalg.norm(weight * (readings.variance - variance))
-    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2))
+    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt))
 
 
-def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> Mixture:
-    """The mixture with the fewest taps that the blocks call for."""
+def _constant_if_as_good(mix: Mixture, blocks: Blocks, found: Surface) -> tuple[Mixture, Surface]:
+    """Texture with a flat spectrum passes for uneven noise, until it has a class of its own."""
+    constant = Surface(np.quantile(found.at(blocks), [0.2]))
+    (plain, cost), (uneven, lower) = (
+        mixture.fit(mix, blocks, each.at(blocks), _WHITE, 30) for each in (constant, found)
+    )
+    texture = mixture.read(plain, blocks, constant.at(blocks)).texture.mean()
+    is_uneven = cost - lower > _UNEVEN_GRAIN * texture * len(blocks)
+    return (uneven, found) if is_uneven else (plain, constant)
 
-    def fitted(
-        start: Mixture, free: np.ndarray, part: Blocks, most: int = 25
-    ) -> tuple[Mixture, float]:
-        return mixture.fit(start, part, variances.at(part), free, most)
+
+def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> tuple[Mixture, float]:
+    """The mixture with the fewest taps that the blocks call for, and the doubt that is left."""
+
+    def fitted(start: Mixture, free: np.ndarray, part: Blocks, most: int = 25) -> tuple[Mixture, float]:
+        return mixture.fit(start._replace(strictness=last.strictness), part, variances.at(part), free, most)
 
     if blocks.whole.sum() < _MIN_WHOLE_BLOCKS:
-        return fitted(last, _WHITE, blocks)[0]
+        return fitted(last, _WHITE, blocks)[0], 0.0
     blocks = blocks[blocks.whole]
     few = blocks[some(len(blocks), _CHOOSING)]
 
     def texture(mix: Mixture) -> float:
         return float(mixture.read(mix, few, variances.at(few)).texture.mean())
 
-    was_wide = last.taps[1:, 1:].any()
-    best, cost = fitted(
-        Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks
-    )
+    was_wide, doubt = last.taps[1:, 1:].any(), 0.0
+    best, cost = fitted(Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks)
     for free in (_NEAREST, _SCANNED):
         richer, lower = fitted(best, free, blocks)
-        if cost - lower < 12 + SHORT_GRAIN * texture(richer) * len(blocks):
+        evidence = (cost - lower - 12) / (texture(best) * len(blocks))
+        change = abs(float(richer.log_scale - best.log_scale))
+        if evidence < (SHORT_GRAIN if change < _SMALL_CHANGE else _CLEAR_GRAIN):
+            doubt = change / 2 * (evidence > SHORT_GRAIN)
             break
         best, cost = richer, lower
-    if not (was_wide or best.taps[_ANY].any() or texture(best) > 0.4):
-        return best
+    if not (was_wide or best.taps[_ANY].any() or doubt or texture(best) > 0.3):
+        return best, doubt
     wide, lower = fitted(last if was_wide else _SMOOTH, _ANY, few, 60)
-    needed = 30 + (_WIDE_GAIN + _WIDE_GRAIN * texture(wide)) * len(few)
-    return fitted(wide, _ANY, blocks)[0] if fitted(best, _WHITE, few)[1] - lower > needed else best
+    gain = (fitted(best, _WHITE, few)[1] - lower - 30) / len(few)
+    if gain < _WIDE_GAIN + _WIDE_GRAIN * texture(wide):
+        return best, doubt
+    return fitted(wide, _ANY, blocks)[0], 0.7 * texture(wide)

@@ -21,24 +21,32 @@ from ssluq.noise.estimation import kernels
 from ssluq.noise.estimation.blocks import ACROSS, DOWN, Blocks
 
 _LOG_STRENGTHS = np.arange(-0.5, 11, 0.9)
-_STRENGTH_SPREAD = 2.0
+_STRENGTH_SPREAD = 2.6
 # Sharp edges alias, so their spectra level off as the sine does. Those of optical images do not.
 _SINES = np.sin(np.pi / 16 * np.stack([DOWN, ACROSS])) / np.sin(np.pi / 16)
 _SPECTRA = np.stack(
-    [np.maximum(np.hypot(*_SINES), 1) ** -slope for slope in (2.0, 2.9)]
+    [np.maximum(np.hypot(*_SINES), 1) ** -slope for slope in (1.0, 2.0, 2.9)]
     + [np.maximum(np.hypot(DOWN, ACROSS), 1) ** -slope for slope in (2.8, 4.2)]
     + [np.maximum(np.hypot(a * _SINES[0], b * _SINES[1]), 1) ** -2.8 for a, b in ((3, 1), (1, 3))]
     + [((1 + DOWN**2) * (1 + ACROSS**2) / 2) ** -slope for slope in (1.1, 2.0)]
 )
 _TEXTURES = np.multiply.outer(np.exp(_LOG_STRENGTHS), _SPECTRA).reshape(-1, len(DOWN))
 _TEXTURES = np.vstack([0 * DOWN, _TEXTURES])
+# All of an image's spectra may be flatter or steeper than these, and roll off as its optics do.
+_FREQUENCY = np.maximum(np.hypot(DOWN, ACROSS), 1) / 4
+_BENDS = np.stack([np.log(_FREQUENCY) - np.log(0.75), 0.75**2 - _FREQUENCY**2])
 # Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
+_STRICT_FREEDOM = 30
 _FLOOR = 0.02
 _TOLERABLE_TEXTURE = 0.06
 
 
 class Mixture(NamedTuple):
-    """The parameters. Each is on a scale where any real value is valid."""
+    """The parameters. Each is on a scale where any real value is valid.
+
+    `strictness` is 0 or 1, and is not fitted. At 0, ν may be small, so that a block shows its noise
+    however wrong v is. At 1, a block that is louder than v has texture, however flat its spectrum.
+    """
 
     log_scale: np.ndarray = np.zeros(())
     taps: np.ndarray = kernels.WHITE
@@ -46,22 +54,35 @@ class Mixture(NamedTuple):
     log_freedom: np.ndarray = np.array(1.5)
     flat_logit: np.ndarray = np.array(-1.0)
     log_strength: np.ndarray = np.array(2.0)
+    bends: np.ndarray = np.zeros(2)
     spectrum_logits: np.ndarray = np.zeros(len(_SPECTRA))
+    strictness: np.ndarray = np.zeros(())
+
+    @property
+    def freedom(self) -> float:
+        return float(1 + _STRICT_FREEDOM * self.strictness + np.exp(self.log_freedom))
 
     @property
     def spectra(self) -> np.ndarray:
         """S, times the scale. Row 0 is the class with no texture."""
         noise = kernels.dct_spectrum(self.taps)
-        texture = _TEXTURES * (noise + _FLOOR) ** special.expit(self.filtering)
+        filtered = (noise + _FLOOR) ** special.expit(self.filtering)
+        texture = _TEXTURES * (filtered * np.exp(self.bends @ _BENDS))
         return np.exp(self.log_scale) * (noise + texture) + _FLOOR
+
+    @property
+    def spectrum_shares(self) -> np.ndarray:
+        weights = np.exp(self.spectrum_logits)
+        weights[0] *= 1e-6 + self.strictness
+        return weights / weights.sum()
 
     @property
     def log_prior(self) -> np.ndarray:
         """Strengths are log-normal, and those under the weakest count as none."""
         edges = special.ndtr((_LOG_STRENGTHS - 0.45 - self.log_strength) / _STRENGTH_SPREAD)
         shares = special.expit(-self.flat_logit) * np.diff(edges, append=1)
-        weights = np.exp(self.spectrum_logits)
-        textured = np.outer(shares + 1e-5, weights / weights.sum()).ravel()
+        weights = self.spectrum_shares
+        textured = np.outer(shares + 1e-5, weights).ravel()
         return np.log(np.concatenate([[1 - shares.sum()], textured]))
 
 
@@ -92,7 +113,7 @@ def _energies(blocks: Blocks, variance: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _posterior(mixture: Mixture, energy: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each block's log density under the multivariate t, and each class's chance and Σ E/Sν."""
-    spectra, freedom = mixture.spectra.astype(np.float32), 1 + float(np.exp(mixture.log_freedom))
+    spectra, freedom = mixture.spectra.astype(np.float32), mixture.freedom
     count, squares = present.sum(1, keepdims=True), energy @ (1 / freedom / spectra).T
     joint = (present @ np.log(spectra).T + (freedom + count) * np.log(1 + squares)) / -2
     joint += mixture.log_prior.astype(np.float32)
@@ -112,7 +133,7 @@ def _gradient(
 ) -> tuple[float, Mixture]:
     """The log-likelihood and its gradient, by Fisher's identity."""
     densities, chances, squares = _posterior(mixture, energy, present)
-    spectra, prior, freedom = mixture.spectra, mixture.log_prior, 1 + np.exp(mixture.log_freedom)
+    spectra, prior, freedom = mixture.spectra, mixture.log_prior, mixture.freedom
     count = present.sum(1, keepdims=True)
     precisions = chances * (1 + count / float(freedom)) / (1 + squares)
     by_spectra = (precisions.T @ energy / spectra - chances.T @ present) / spectra / 2
@@ -136,10 +157,12 @@ def _gradient(
         slope("log_scale"),
         taps,
         slope("filtering"),
-        (freedom - 1) * np.sum(by_freedom - count / freedom) / 2,
+        np.exp(mixture.log_freedom) * np.sum(by_freedom - count / freedom) / 2,
         slope("flat_logit"),
         slope("log_strength"),
-        shares - shares.sum() * special.softmax(mixture.spectrum_logits),
+        np.array([slope("bends", step) for step in np.eye(2)]),
+        shares - shares.sum() * mixture.spectrum_shares,
+        np.zeros(()),
     )
 
 
@@ -160,10 +183,10 @@ def fit(
         parts = zip(start, ends, ends[1:], strict=False)
         return Mixture(*(values[a:b].reshape(np.shape(like)) for like, a, b in parts))
 
-    stiffness = flat(0, 4.0**kernels.REACH * (kernels.REACH > 1), 0.25, 0.5, 0.25, 0.1, 1)
+    stiffness = flat(0, 4.0**kernels.REACH * (kernels.REACH > 1), 0.25, 0.5, 0.25, 0.1, 4, 1, 0)
     # Steps of about one standard error make the problem round enough for few iterations.
-    steps = (len(blocks) * flat(6, 60, 0.05, 0.1, 0.05, 0.1, 0.05) + stiffness) ** -0.5
-    steps *= flat(1, free_taps, free_taps.any(), 1, 1, 1, 1)
+    steps = (len(blocks) * flat(6, 60, 0.05, 0.1, 0.05, 0.1, 1, 0.05, 1) + stiffness) ** -0.5
+    steps *= flat(1, free_taps, free_taps.any(), 1, 1, 1, 1, 1, 0)
     first, usual = flat(*start), flat(*Mixture())
 
     def objective(moves: np.ndarray) -> tuple[float, np.ndarray]:
@@ -180,7 +203,8 @@ def fit(
         bounds=optimize.Bounds(*np.outer([-8, 8], 1 / (steps + 1e-9))),
         options={"maxfun": iterations, "gtol": 0.3, "ftol": 0},
     )
-    return unflat(first + steps * best.x), float(best.fun)
+    volume = present.sum(1) @ np.log(variance) / 2
+    return unflat(first + steps * best.x), float(best.fun + volume)
 
 
 def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:

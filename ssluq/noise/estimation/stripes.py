@@ -1,9 +1,11 @@
 """Measures offsets that whole rows or columns share."""
 
 import numpy as np
+from scipy import ndimage
 
 _MOST_PIXELS = 2**22
-_SIGNIFICANCE = 4.5
+_SIGNIFICANCE = 4.0
+_NEAR = 1.0 * (np.abs(np.arange(-7, 8)) > 2)
 
 
 def variances(channel: np.ndarray, measured: np.ndarray, unit: float) -> np.ndarray:
@@ -16,7 +18,7 @@ def variances(channel: np.ndarray, measured: np.ndarray, unit: float) -> np.ndar
 def _of_rows(values: np.ndarray) -> float:
     """A stripe makes a row stand out from its two neighbours alike on the left and the right.
 
-    So does a horizon, but in few rows, which clipping the extremes discounts.
+    So do a horizon and the lines of a building, but not in the quiet parts of the image.
     """
     values = values[:, : _MOST_PIXELS // values.shape[2]]
     half = values.shape[2] // 2
@@ -31,9 +33,13 @@ def _of_rows(values: np.ndarray) -> float:
     bends = bends[enough]
     limit = 3 * np.sqrt(np.nanmean(bends**2))
     means = np.nanmean(np.clip(bends, -limit, limit), 2)
-    limit = 4 * np.median(np.abs(means))
+    # Rows count by how quiet those near them are, which leaves out the ones that share their terms.
+    around = ndimage.correlate1d(means.mean(1) ** 2, _NEAR / _NEAR.sum(), mode="wrap")
+    quiet = np.quantile(around, 0.4) + 1e-30
+    weights = (quiet / np.maximum(around, quiet)) ** 2
+    limit = 5 * np.median(np.abs(means))
     left, right = np.clip(means, -limit, limit).T
+    shared, *squares = np.average([left * right, left**2, right**2], 1, weights)
     # Neighbouring rows share their terms, which about halves the number of independent ones.
-    error = np.sqrt(2 * np.mean(left**2) * np.mean(right**2) / len(left))
-    shared = float(np.mean(left * right))
-    return shared if shared > _SIGNIFICANCE * error else 0.0
+    error = np.sqrt(2 * np.prod(squares) * np.sum((weights / weights.sum()) ** 2))
+    return float(shared) if shared > _SIGNIFICANCE * error else 0.0
