@@ -1,19 +1,33 @@
 """An unrolled network that starts as a good wavelet reconstruction, for when data are few."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
 from ssluq.networks.layers import UNet
+from ssluq.networks.weighting import Weighting
 from ssluq.observation import Observation
 
 # Adam moves a parameter by about the learning rate, so the few scalars are stored scaled down.
 _SCALAR_SPEED = 10.0
 
 
-def shrink(x: jax.Array, thresholds: jax.Array) -> jax.Array:
-    """Shrinks the undecimated Haar details of (channels, H, W), with a threshold map per level."""
+def _pool(values: jax.Array) -> jax.Array:
+    """The mean over the last two axes in a binomial window of 5 × 5."""
+    for axis in (-1, -2):
+        near, far = (jnp.roll(values, n, axis) + jnp.roll(values, -n, axis) for n in (1, 2))
+        values = (6 * values + 4 * near + far) / 16
+    return values
+
+
+def shrink(x: jax.Array, thresholds: jax.Array, pooled: bool = False) -> jax.Array:
+    """Shrinks the undecimated Haar details of (channels, H, W), with a threshold map per level.
+
+    If `pooled`, neighbouring details shrink together, which cuts no steps into smooth slopes.
+    """
 
     def split(values: jax.Array, step: int, axis: int) -> jax.Array:
         moved = jnp.roll(values, step, axis)
@@ -28,6 +42,7 @@ def shrink(x: jax.Array, thresholds: jax.Array) -> jax.Array:
         bands = split(split(approximation, 2**level, -1), 2**level, -2)
         approximation, details = bands[:1], bands[1:]
         energy = jnp.sum(details**2, axis=1, keepdims=True)
+        energy = _pool(energy) if pooled else energy
         levels.append(details * energy / (energy + threshold**2))
     for level, details in reversed(list(enumerate(levels))):
         approximation = merge(
@@ -45,6 +60,8 @@ class Shrinkage(nn.Module):
 
     Attributes:
       damping: Of the data-consistency step, relative to ‖A‖².
+      weighted: For blurs. Steps and thresholds follow each pixel's noise variance, the damping
+        is learned, and the CNN cannot write to the frequencies that the blur removes.
     """
 
     body: nn.Module = UNet((16, 24))
@@ -52,9 +69,15 @@ class Shrinkage(nn.Module):
     steps: int = 5
     levels: int = 4
     damping: float = 0.04
+    weighted: bool = False
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
+        image = self._weighted(observation) if self.weighted else self._uniform(observation)
+        return image.reshape(observation.operator.shape) * observation.operator.field_of_view
+
+    @nn.nowrap
+    def _uniform(self, observation: Observation) -> jax.Array:
         operator, count = observation.operator, self.rounds * self.steps
         backproject = operator.backprojection(self.damping * jnp.square(operator.norm))
         # Thresholds fall from the size of the signal to that of the noise, and by half a level.
@@ -97,4 +120,34 @@ class Shrinkage(nn.Module):
                 ), None
 
             state, _ = jax.lax.scan(step, state, round_thresholds)
-        return state[0].reshape(operator.shape) * operator.field_of_view
+        return state[0]
+
+    @nn.nowrap
+    def _weighted(self, observation: Observation) -> jax.Array:
+        operator, weighting = observation.operator, Weighting.of(observation)
+        shape = self.rounds, self.steps, self.levels
+        thresholds, dampings = (
+            jnp.exp(_SCALAR_SPEED * self.param(name, nn.initializers.zeros, size))
+            for name, size in (("thresholds", shape), ("dampings", shape[:2]))
+        )
+        sigma = jnp.sqrt(jnp.atleast_3d(weighting.variance(weighting.start)).mean(-1))
+        thresholds *= 1.2 * 0.3 ** np.arange(self.levels) / operator.norm
+
+        def step(local: jax.Array, correction: jax.Array, state: tuple, scalars: tuple) -> tuple:
+            (x, previous), (threshold, damping) = state, scalars
+            ahead = jnp.moveaxis(jnp.atleast_3d(x + 0.5 * (x - previous)), -1, 0)
+            z = jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local, pooled=True), 0, -1)
+            return (weighting.consistent(z.reshape(x.shape) + correction, damping), x), None
+
+        x = weighting.consistent(weighting.start, self.damping)
+        state = x, x
+        for scalars in zip(thresholds, self.damping * dampings, strict=True):
+            image = jnp.atleast_3d(state[0])
+            output = self.body(jnp.arcsinh(image), self.levels + image.shape[-1])
+            # The loss cannot see what a blur removes, so whatever the CNN wrote there would drift.
+            factors = _pool(jnp.moveaxis(output[..., : self.levels], -1, 0))
+            proposal = (sigma[..., None] * output[..., self.levels :] / 10).reshape(x.shape)
+            local = sigma * jnp.exp(2 * jnp.tanh(factors))
+            correction = operator.normal(proposal) / jnp.square(operator.norm)
+            state, _ = jax.lax.scan(functools.partial(step, local, correction), state, scalars)
+        return state[0]
