@@ -130,7 +130,10 @@ class Shrinkage(nn.Module):
             jnp.exp(_SCALAR_SPEED * self.param(name, nn.initializers.zeros, size))
             for name, size in (("thresholds", shape), ("dampings", shape[:2]))
         )
-        sigma = jnp.sqrt(jnp.atleast_3d(weighting.variance(weighting.start)).mean(-1))
+        variance = jnp.atleast_3d(weighting.variance(weighting.start))
+        sigma = jnp.sqrt(variance.mean(-1))
+        # Where there is no noise, there is nothing to correct.
+        room = (variance - weighting.floor) / jnp.sqrt(variance) / 10
         thresholds *= 1.2 * 0.3 ** np.arange(self.levels) / operator.norm
 
         def step(local: jax.Array, correction: jax.Array, state: tuple, scalars: tuple) -> tuple:
@@ -146,7 +149,7 @@ class Shrinkage(nn.Module):
             output = self.body(jnp.arcsinh(image), self.levels + image.shape[-1])
             # The loss cannot see what a blur removes, so whatever the CNN wrote there would drift.
             factors = _pool(jnp.moveaxis(output[..., : self.levels], -1, 0))
-            proposal = (sigma[..., None] * output[..., self.levels :] / 10).reshape(x.shape)
+            proposal = (room * output[..., self.levels :]).reshape(x.shape)
             local = sigma * jnp.exp(2 * jnp.tanh(factors))
             correction = operator.normal(proposal) / jnp.square(operator.norm)
             state, _ = jax.lax.scan(functools.partial(step, local, correction), state, scalars)

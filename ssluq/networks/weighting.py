@@ -35,7 +35,8 @@ class Weighting(NamedTuple):
         least = 1e-3 * jnp.square(A.norm)
 
         def local_mean(values: jax.Array, otherwise: ArrayLike = 0.0) -> jax.Array:
-            return (A.adjoint(values) + least * otherwise) / (reach + least)
+            missing = jnp.maximum(least - reach, 0)
+            return (A.adjoint(values) + missing * otherwise) / (reach + missing)
 
         start = local_mean(y)
         level = A.measure(start)
