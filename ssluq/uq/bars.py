@@ -95,7 +95,8 @@ class ErrorBars(struct.PyTreeNode):
     Attributes:
       estimate: x̂.
       variances: Each entry's error variance, by kind of direction on the last axis.
-      mse: The estimate of ‖x̂ − x‖²/n. In unvouched directions it counts a safe bound.
+      mse: The estimate of ‖x̂ − x‖²/n. In unvouched directions it counts a safe bound, or for a
+        blurred image an extrapolation.
     """
 
     estimate: jax.Array

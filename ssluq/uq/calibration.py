@@ -14,9 +14,10 @@ from ssluq.groups import SHIFTS_AND_FLIPS, Group
 from ssluq.linalg import divide, full_precision
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Estimator, Observation
+from ssluq.uq import deblurring
 from ssluq.uq.bars import LEVELS, Calibration, ErrorBars, measured_share, tabulate
 from ssluq.uq.checks import Inflation, compare
-from ssluq.uq.rehearsal import Evidence, rehearse
+from ssluq.uq.rehearsal import Evidence, is_extrapolated, rehearse
 from ssluq.uq.survey import Survey, survey
 from ssluq.uq.vouching import vouch
 
@@ -83,6 +84,8 @@ def calibrate(
 @full_precision()
 def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     """The part of `calibrate` that no longer needs the estimator."""
+    if is_extrapolated(evidence.observations, evidence.seconds):
+        return deblurring.fit(key, evidence, group)
     survey_key, pixel_key, residual_key, ball_key, vouch_key = jax.random.split(key, 5)
     found = survey(survey_key, evidence)
     measured, unmeasured = compare(found.seen), compare(found.unseen)

@@ -3,8 +3,11 @@
 Both get the same test: hide some measurements and predict them. Reconstructions are smoother
 than real signals, so their copies are too easy. The copies are therefore sharpened, by taking
 the bootstrap's own error back out of them, until they fail the test as the real data do.
+
+Hidden measurements say nothing of what a blur removes. Its copies follow the measured spectrum.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,17 +21,21 @@ from ssluq.groups import Group
 from ssluq.linalg import divide
 from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Estimator, Observation
-from ssluq.uq import spectrum
+from ssluq.uq import extrapolation, spectrum
 from ssluq.uq.stein import one_probe_terms
 
 # Hiding little keeps the test close to the real problem; more splits make up the numbers.
 HIDDEN_SHARE = 0.03
 _WANTED_RESIDUALS = 4000
 _MOST_SPLITS = 7
+# A few bright spots may hold all of the error, so small sets of blurred copies are drawn again.
+_WANTED_ENTRIES, _MOST_DRAWS = 2**18, 6
 
 
 class World(NamedTuple):
     """Reconstructions of a batch. Split 0 hides nothing, and so holds the full estimates.
+
+    For a blur no split hides anything, and each has its own draw of the copies' noise.
 
     Attributes:
       y: The measurements, one per observation.
@@ -80,6 +87,11 @@ class Evidence(NamedTuple):
         return cls(observations, seconds, *jax.tree.map(join, *(part[2:] for part in parts)))
 
 
+def is_extrapolated(observations: Batch, seconds: Batch | None) -> bool:
+    """Whether the copies follow the measured spectrum, in place of a test on hidden entries."""
+    return seconds is None and extrapolation.applies(observations[0].operator)
+
+
 def rehearse(
     key: jax.Array,
     estimator: Estimator,
@@ -103,6 +115,9 @@ def rehearse(
 
     terms, support = observations.map(sure_terms, sure_key)
     usable = support & withheld
+    if is_extrapolated(observations, seconds):
+        worlds = _rehearse_blur(copy_key, estimator, observations, group)
+        return Evidence(observations, None, usable, terms, *worlds, jnp.zeros(()), jnp.zeros(()))
 
     def play(is_real: ArrayLike, signals: jax.Array, extent: ArrayLike, key: jax.Array) -> tuple:
         def one(
@@ -160,6 +175,42 @@ def rehearse(
     real = jax.tree.map(lambda leaf: leaf[0], rounds[0])
     matched = jax.tree.map(lambda leaf: leaf[2], rounds)
     return Evidence(observations, seconds, usable, terms, real, *matched)
+
+
+def _rehearse_blur(
+    key: jax.Array, estimator: Estimator, observations: Batch, group: Group
+) -> tuple[World, World, jax.Array]:
+    """The real world, the copies, and their truths."""
+    estimator_key, detail_key, group_key, noise_key = jax.random.split(key, 4)
+    blank = jnp.zeros((len(observations), *observations[0].operator.shape))
+    draws = min(math.ceil(_WANTED_ENTRIES / blank.size), _MOST_DRAWS)
+
+    def play(is_real: jax.Array, key: jax.Array, observation: Observation, x: jax.Array) -> World:
+        A = observation.operator
+        y = jnp.where(is_real, observation.y, observation.noise.sample(key, A(x)))
+        estimate = estimator(estimator_key, observation.with_y(y))
+        errors = A(estimate) - jnp.where(is_real, y, A(x))
+        return World(y, jnp.zeros(y.shape, bool), estimate, errors, errors)
+
+    def completed(signals: jax.Array, estimates: jax.Array) -> jax.Array:
+        signals = extrapolation.complete(detail_key, observations, signals, estimates - signals)
+        # Shifts commute with a blur. Long ones would only bring a window's edge to its middle.
+        move = jax.vmap(group.narrowed(0.0).apply)
+        return move(jax.random.split(group_key, len(signals)), signals)
+
+    def next_round(signals: jax.Array, index: jax.Array) -> tuple[jax.Array, World]:
+        key = jax.random.fold_in(noise_key, index)
+        world = observations.map(functools.partial(play, index == 0), key, signals)
+        updates = (lambda _, estimates: estimates), completed, (lambda signals, _: signals)
+        return jax.lax.switch(index, updates, signals, world.estimates), world
+
+    # The real data, plain copies, and then each draw of the completed copies.
+    truths, rounds = jax.lax.scan(next_round, blank, jnp.arange(2 + draws))
+    real, copies = (
+        World(rounds.y[part][0], *(each[part].swapaxes(0, 1) for each in rounds[1:]))
+        for part in (slice(1), slice(2, None))
+    )
+    return real, copies, truths
 
 
 def tested_entries(

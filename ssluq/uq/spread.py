@@ -12,6 +12,8 @@ from jax.lax import slice_in_dim
 from ssluq import fft
 from ssluq.linalg import divide
 from ssluq.observation import Observation
+from ssluq.operators import Operator
+from ssluq.operators.convolution import Blur
 
 # The scales, in pixels, over which edges and texture are gathered.
 _WIDTHS = (1.0, 2.5, 7.0)
@@ -38,6 +40,16 @@ def _edges(x: jax.Array) -> jax.Array:
     return energy.mean(tuple(range(2, x.ndim)), keepdims=True)
 
 
+def _measured(operator: Operator) -> jax.Array:
+    """How fully each entry is measured. For a blur, the share of its light that is collected."""
+    if isinstance(operator, Blur):
+        collected = operator.adjoint(jnp.ones(operator.output_shape))
+        return jnp.clip(
+            divide(collected * operator.factor**operator.kernel.ndim, operator.kernel.sum()), 0, 1
+        )
+    return operator.leverage
+
+
 def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     """Non-negative predictors of the size of the error, on a new last axis.
 
@@ -54,7 +66,7 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     sizes *= jnp.asarray(observation.operator.field_of_view)[..., None]
     if observation.operator.complete:
         return sizes
-    missing = 1 - observation.operator.leverage
+    missing = 1 - _measured(observation.operator)
     places = 1 - missing, missing, missing * smooth(missing, 1.5)[0] ** 3
     return jnp.concatenate([place[..., None] * sizes for place in places], -1)
 

@@ -11,7 +11,7 @@ from ssluq.uq import spread
 from ssluq.uq.checks import Check
 from ssluq.uq.rehearsal import Evidence, tested_entries
 
-_REGRESSION_ENTRIES = 2**19
+REGRESSION_ENTRIES = 2**19
 
 
 class Survey(NamedTuple):
@@ -41,7 +41,7 @@ class Survey(NamedTuple):
 def survey(key: jax.Array, evidence: Evidence) -> Survey:
     observations, real, copies = evidence.observations, evidence.real, evidence.copies
     errors = copies.estimates[:, 0] - evidence.truths
-    some = slice(max(_REGRESSION_ENTRIES // errors[0].size, 1))
+    some = slice(max(REGRESSION_ENTRIES // errors[0].size, 1))
     features = observations.take(some).map(
         lambda _, *example: spread.features(*example), key, copies.estimates[some, 0]
     )

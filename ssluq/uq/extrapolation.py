@@ -1,0 +1,210 @@
+"""Gives deblurred images the fine detail that their spectrum's measured decay predicts.
+
+A reconstruction lacks what the blur removed, so its bootstrap copies would be too easy, and no
+test on the measurements could tell. The power that the blur passes is therefore fitted by
+S(ω) = a ω⁻ᵇ exp(−cω²), a scene's power law seen through optics, and followed to Nyquist.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssluq import fft
+from ssluq.linalg import divide
+from ssluq.observation import Batch, Observation
+from ssluq.operators import Operator
+from ssluq.operators.convolution import Blur
+from ssluq.uq import spread
+from ssluq.uq.spectrum import power
+
+_EXPONENTS = np.linspace(0, 5, 26)
+# No image is sharper than its pixels, each of which averages over a variance of 1/12.
+_VARIANCES = np.geomspace(1 / 12, 100, 240)
+# In cycles a window. Lower frequencies show the scene's layout, and not its detail.
+_LOWEST_RING = 3
+# No ring follows the law, nor the noise model, more closely than this.
+_MISFIT = 0.05
+# A ring shows the signal if that makes up this much of its power.
+_VISIBLE_SHARE = 0.2
+_SMALLEST_SIDE = 16
+
+
+def applies(operator: Operator) -> bool:
+    """Whether this is a blur of images that are large enough to show their spectrum."""
+    if not isinstance(operator, Blur) or operator.kernel.ndim != 2:
+        return False
+    return min(operator.shape[:2]) - 2 * _margin(operator) >= _SMALLEST_SIDE * operator.factor
+
+
+def _margin(blur: Operator) -> int:
+    assert isinstance(blur, Blur)
+    return -(-(max(blur.kernel.shape) // 2) // blur.factor) * blur.factor
+
+
+def interior(blur: Operator) -> np.ndarray:
+    """The pixels whose light does not wrap around. A window's other pixels go unmeasured."""
+    margin, (height, width, *channels) = _margin(blur), blur.shape
+    inside = np.pad(np.ones((height - 2 * margin, width - 2 * margin), bool), margin)
+    return np.broadcast_to(inside.reshape(height, width, *[1] * len(channels)), blur.shape)
+
+
+class _Rings(NamedTuple):
+    """Rings of frequency, one cycle a window wide. `index` is the ring of each frequency."""
+
+    index: np.ndarray
+    step: float
+
+    @classmethod
+    def of(cls, sizes: tuple[int, ...]) -> "_Rings":
+        radius = np.hypot(*np.meshgrid(*map(np.fft.fftfreq, sizes), indexing="ij"))
+        return cls(np.rint(radius * min(sizes)).astype(int), 2 * np.pi / min(sizes))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.index.ravel())
+
+    def mean(self, values: jax.Array) -> jax.Array:
+        return divide(jnp.zeros(len(self.counts)).at[self.index].add(values), self.counts)
+
+
+class _Spectra(NamedTuple):
+    """Mean powers in each ring. That of y is expected to be `response @ S + noise`."""
+
+    measured: jax.Array
+    noise: jax.Array
+    response: jax.Array
+    estimated: jax.Array
+
+
+def _taper(blur: Operator) -> np.ndarray:
+    """A Tukey window on the interior, so that the edges leak no power to high frequencies."""
+
+    def line(size: int) -> np.ndarray:
+        depth = np.minimum(np.arange(size), np.arange(size)[::-1]) - _margin(blur) + 0.5
+        return np.sin(np.pi / 2 * np.clip(8 * depth / size, 0, 1)) ** 2
+
+    window = np.outer(*map(line, blur.shape[:2]))
+    window /= np.sqrt(np.mean(window**2))
+    return np.expand_dims(window, tuple(range(2, len(blur.shape))))
+
+
+def _spectra(observation: Observation, estimate: jax.Array) -> _Spectra:
+    A, noise = observation.operator, observation.noise
+    assert isinstance(A, Blur)
+    taper = _taper(A)
+    coarse_taper = taper[:: A.factor, :: A.factor]
+    fine, coarse = _Rings.of(A.shape[:2]), _Rings.of(A.output_shape[:2])
+
+    def tapered_power(x: jax.Array, taper: np.ndarray) -> jax.Array:
+        return power(taper * (x - jnp.sum(taper * x, (0, 1)) / taper.sum()))
+
+    def impulse(shape: tuple[int, ...]) -> jax.Array:
+        return jnp.zeros(shape).at[0, 0].set(np.sqrt(np.prod(shape[:2])))
+
+    # Holes would scatter the strong low frequencies over all the others.
+    y = jnp.where(A.mask, observation.y, A.measure(estimate))
+    variance = jnp.mean(coarse_taper**2 * A.support * noise.variance(y))
+    transfer = power(A.replace(factor=1).measure(impulse(A.shape))) / A.factor**2
+    # Decimation folds each fine frequency onto a coarse one.
+    down, across = (
+        np.rint(np.fft.fftfreq(size) * A.factor * folded).astype(int) % folded
+        for size, folded in zip(A.shape[:2], y.shape, strict=False)
+    )
+    response = jnp.zeros((len(coarse.counts), len(fine.counts)))
+    response = response.at[coarse.index[np.ix_(down, across)], fine.index].add(transfer)
+    return _Spectra(
+        measured=coarse.mean(tapered_power(y, coarse_taper)),
+        noise=jnp.maximum(variance, 0) * coarse.mean(power(noise.colour(impulse(y.shape)))),
+        response=divide(response, coarse.counts[:, None]),
+        estimated=fine.mean(tapered_power(estimate, taper)),
+    )
+
+
+def _fit_law(spectra: _Spectra, omega: np.ndarray, weights: np.ndarray) -> jax.Array:
+    """S in each ring, by Whittle's likelihood: a grid of b and c, with the best a for each."""
+    omega = np.maximum(omega / omega[_LOWEST_RING], 1) * omega[_LOWEST_RING]
+    b, c = (grid.reshape(-1, 1) for grid in np.meshgrid(_EXPONENTS, _VARIANCES))
+    logs = -b * jnp.log(omega) - c * jnp.square(omega)
+    laws = jnp.exp(logs - logs[:, :1])
+    signals = laws @ spectra.response.T
+    # Float32 leaves this much in every ring, even with no noise.
+    noise = spectra.noise + 1e-10 * spectra.measured.max() + 1e-30
+
+    def update(_: int, a: jax.Array) -> jax.Array:
+        expected = a[:, None] * signals + noise
+        share = a[:, None] * signals / expected
+        return a * divide((share * spectra.measured / expected) @ weights, share @ weights)
+
+    start = divide(spectra.measured @ weights, signals @ weights)
+    a = jax.lax.fori_loop(0, 40, update, start)
+    expected = a[:, None] * signals + noise
+    best = jnp.nanargmin((jnp.log(expected) + spectra.measured / expected) @ weights)
+    return a[best] * laws[best]
+
+
+class SignalSpectrum(NamedTuple):
+    """Powers in each ring of frequency, one cycle a window wide.
+
+    Attributes:
+      true: That of the images, as far as the measurements show it and extrapolated beyond.
+      estimated: That of their reconstructions.
+      ceiling: The mean square of all that is extrapolated, if the power fell no further.
+    """
+
+    true: jax.Array
+    estimated: jax.Array
+    ceiling: jax.Array
+
+
+def signal_spectrum(observations: Batch, estimates: jax.Array) -> SignalSpectrum:
+    """Fits the spectrum of the images behind blurred `observations`."""
+    A = observations[0].operator
+    each = observations.map(lambda _, *pair: _spectra(*pair), jax.random.key(0), estimates)
+    spectra = _Spectra(*(powers.mean(0) for powers in each))
+    fine, counts = _Rings.of(A.shape[:2]), _Rings.of(A.output_shape[:2]).counts
+    weights = 1 / (2 / np.maximum(len(observations) * counts, 1e-9) + _MISFIT**2)
+    weights[:_LOWEST_RING] = 0
+    law = _fit_law(spectra, fine.step * np.arange(len(fine.counts)), weights / weights.sum())
+    # Where the measurements show a ring's own power, it replaces the law's: one step of EM.
+    expected = spectra.response @ law + spectra.noise
+    shares = divide(spectra.response * law, expected[:, None])
+    surplus = (divide(spectra.measured, expected) - 1) * counts @ shares**2
+    true = law * (1 + divide(surplus, fine.counts))
+    rings = np.arange(len(true))
+    last = jnp.max(jnp.where(shares.max(0) > _VISIBLE_SHARE, rings, 0))
+    ceiling = law[last] * jnp.sum((rings > last) * fine.counts) / fine.counts.sum()
+    return SignalSpectrum(true, spectra.estimated, ceiling)
+
+
+def complete(
+    key: jax.Array, observations: Batch, estimates: jax.Array, misses: jax.Array
+) -> jax.Array:
+    """Stand-ins for the true images: the `estimates`, with the power that they lack.
+
+    It is added as random detail, where the `misses` of a plain bootstrap are large.
+    """
+    A = observations[0].operator
+    rings = _Rings.of(A.shape[:2])
+    wanted, present, _ = signal_spectrum(observations, estimates)
+    # Where the estimate has most of the power, the difference is the fit's own scatter.
+    lacking = jnp.maximum(wanted - 2 * present, 0).at[:_LOWEST_RING].set(0)[rings.index]
+    amplitudes = jnp.expand_dims(jnp.sqrt(lacking), range(2, len(A.shape)))
+    white = jax.random.normal(key, estimates.shape)
+    detail = fft.ifftn(amplitudes * fft.fftn(white, (1, 2)), (1, 2)).real
+    energy = jax.vmap(lambda miss: spread.smooth(interior(A) * miss**2, 1.5)[0])(misses)
+    signals = estimates + detail * jnp.sqrt(divide(energy, jnp.mean(energy * _taper(A) ** 2)))
+    return observations.map(lambda _, *each: _blacken(*each), key, signals, jnp.sqrt(energy))
+
+
+def _blacken(observation: Observation, signal: jax.Array, error: jax.Array) -> jax.Array:
+    """Makes black, the level with no photon noise, whatever is within its `error` of black.
+
+    An estimate rings faintly around bright objects. A copy would take that for light, and emit
+    photons where the real image had none. Gaussian noise has no such level.
+    """
+    y = observation.y
+    variance, slope = jax.jvp(observation.noise.variance, (y,), (jnp.ones_like(y),))
+    black = jnp.where(slope > 0, y - divide(variance, slope), -jnp.inf).min((0, 1))
+    return jnp.where(signal - black < error, black, signal)
