@@ -37,13 +37,13 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     )
     gain = divide(jnp.sum(errors**2), squares.sum())
     quantiles = tabulate(divide(jnp.abs(errors), jnp.sqrt(gain * squares)), inside)
-    scale, scale_doubt = _sure_correction(evidence)
+    scale = _sure_correction(evidence)
 
     ratios = divide(*(each.reshape(-1, inside.size).sum(1) for each in (errors**2, gain * squares)))
     mse = scale * masked_mean(errors**2, inside)
     estimates = evidence.real.estimates[:, 0]
     vouched = vouch(key, observations, estimates, group).share
-    doubt = scale_doubt + ratios.var() + _EXTRAPOLATION_DOUBT * (1 - vouched)
+    doubt = _COPY_DOUBT + ratios.var() + _EXTRAPOLATION_DOUBT * (1 - vouched)
     # The bound on a whole image does not rest on the extrapolation.
     ceiling = extrapolation.signal_spectrum(observations, estimates).ceiling
     ball = jnp.exp(jnp.sqrt(jnp.log1p(doubt)) * ndtri(LEVELS)) + divide(ceiling, mse)
@@ -61,18 +61,20 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
     )
 
 
-def _sure_correction(evidence: Evidence) -> tuple[jax.Array, jax.Array]:
-    """The real error along the rows of A over the copies', and its relative variance.
+def _sure_correction(evidence: Evidence) -> jax.Array:
+    """The real error along the rows of A over the copies', where it is clearly larger.
 
-    That error is small beside the noise, so the ratio is shrunk towards one by its standard error.
+    That error is small beside the noise, so only a gap of over three standard errors counts.
+    A lower SURE is what an overstated noise level gives, so it never narrows the intervals.
     """
     terms, usable = evidence.sure_terms, evidence.usable
-    bias = evidence.observations.map(
-        lambda _, each: each.noise.uncertainty * each.noise_variance, jax.random.key(0)
-    ).mean()
+
+    def noise_doubt(_: jax.Array, each: Observation) -> jax.Array:
+        return jnp.maximum(each.noise.uncertainty, extrapolation.MISFIT) * each.noise_variance
+
+    bias = evidence.observations.map(noise_doubt, jax.random.key(0)).mean()
     real = masked_mean(terms, usable)
     copies = masked_mean(jnp.mean(evidence.copies.errors**2, 1), usable)
     variance = divide(masked_mean((terms - real) ** 2, usable), usable.sum()) + bias**2
-    trust = divide(_COPY_DOUBT * copies**2, _COPY_DOUBT * copies**2 + variance)
-    scale = 1 + trust * (divide(jnp.maximum(real, 0), copies) - 1)
-    return scale, _COPY_DOUBT * (1 - trust)
+    trust = jnp.maximum(1 - divide(9 * variance, (real - copies) ** 2), 0)
+    return 1 + trust * jnp.maximum(divide(real, copies) - 1, 0)

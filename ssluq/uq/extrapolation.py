@@ -25,9 +25,11 @@ _VARIANCES = np.geomspace(1 / 12, 100, 240)
 # In cycles a window. Lower frequencies show the scene's layout, and not its detail.
 _LOWEST_RING = 3
 # No ring follows the law, nor the noise model, more closely than this.
-_MISFIT = 0.05
+MISFIT = 0.05
 # A ring shows the signal if that makes up this much of its power.
 _VISIBLE_SHARE = 0.2
+# Spectra within this factor of each other differ by the fit's own scatter, and are left alone.
+_SLACK = 2
 _SMALLEST_SIDE = 16
 
 
@@ -164,7 +166,7 @@ def signal_spectrum(observations: Batch, estimates: jax.Array) -> SignalSpectrum
     each = observations.map(lambda _, *pair: _spectra(*pair), jax.random.key(0), estimates)
     spectra = _Spectra(*(powers.mean(0) for powers in each))
     fine, counts = _Rings.of(A.shape[:2]), _Rings.of(A.output_shape[:2]).counts
-    weights = 1 / (2 / np.maximum(len(observations) * counts, 1e-9) + _MISFIT**2)
+    weights = 1 / (2 / np.maximum(len(observations) * counts, 1e-9) + MISFIT**2)
     weights[:_LOWEST_RING] = 0
     law = _fit_law(spectra, fine.step * np.arange(len(fine.counts)), weights / weights.sum())
     # Where the measurements show a ring's own power, it replaces the law's: one step of EM.
@@ -181,30 +183,39 @@ def signal_spectrum(observations: Batch, estimates: jax.Array) -> SignalSpectrum
 def complete(
     key: jax.Array, observations: Batch, estimates: jax.Array, misses: jax.Array
 ) -> jax.Array:
-    """Stand-ins for the true images: the `estimates`, with the power that they lack.
+    """Stand-ins for the true images: the `estimates`, with the spectrum that the data imply.
 
-    It is added as random detail, where the `misses` of a plain bootstrap are large.
+    Power that they lack is added as random detail, where the `misses` of a plain bootstrap are
+    large. Power that they should not have is their own artefacts, and is filtered out.
     """
     A = observations[0].operator
     rings = _Rings.of(A.shape[:2])
     wanted, present, _ = signal_spectrum(observations, estimates)
-    # Where the estimate has most of the power, the difference is the fit's own scatter.
-    lacking = jnp.maximum(wanted - 2 * present, 0).at[:_LOWEST_RING].set(0)[rings.index]
-    amplitudes = jnp.expand_dims(jnp.sqrt(lacking), range(2, len(A.shape)))
-    white = jax.random.normal(key, estimates.shape)
-    detail = fft.ifftn(amplitudes * fft.fftn(white, (1, 2)), (1, 2)).real
+
+    def by_frequency(values: jax.Array) -> jax.Array:
+        return values.at[:_LOWEST_RING].set(0)[rings.index]
+
+    def filtered(images: jax.Array, transfer: jax.Array) -> jax.Array:
+        transfer = jnp.expand_dims(transfer, range(2, len(A.shape)))
+        return fft.ifftn(transfer * fft.fftn(images, (1, 2)), (1, 2)).real
+
+    lacking = by_frequency(jnp.maximum(wanted - _SLACK * present, 0))
+    detail = filtered(jax.random.normal(key, estimates.shape), jnp.sqrt(lacking))
     energy = jax.vmap(lambda miss: spread.smooth(interior(A) * miss**2, 1.5)[0])(misses)
-    signals = estimates + detail * jnp.sqrt(divide(energy, jnp.mean(energy * _taper(A) ** 2)))
-    return observations.map(lambda _, *each: _blacken(*each), key, signals, jnp.sqrt(energy))
+    detail *= jnp.sqrt(divide(energy, jnp.mean(energy * _taper(A) ** 2)))
+
+    excess = by_frequency(jnp.maximum(1 - jnp.sqrt(divide(_SLACK * wanted, present)), 0))
+    # A smooth response makes a short filter, which cannot ring far into black surroundings.
+    artefacts = filtered(estimates, spread.smooth(excess, min(A.shape[:2]) / 25)[0])
+    signals = estimates - artefacts + detail
+    # An estimate rings faintly around bright objects. A copy would take that for light, and emit
+    # photons where the real image had none.
+    black = observations.map(lambda _, each: _black_level(each), key)
+    return jnp.where(jnp.minimum(signals, estimates) - black < jnp.sqrt(energy), black, signals)
 
 
-def _blacken(observation: Observation, signal: jax.Array, error: jax.Array) -> jax.Array:
-    """Makes black, the level with no photon noise, whatever is within its `error` of black.
-
-    An estimate rings faintly around bright objects. A copy would take that for light, and emit
-    photons where the real image had none. Gaussian noise has no such level.
-    """
+def _black_level(observation: Observation) -> jax.Array:
+    """The value at which the noise variance falls to zero. Gaussian noise has none."""
     y = observation.y
     variance, slope = jax.jvp(observation.noise.variance, (y,), (jnp.ones_like(y),))
-    black = jnp.where(slope > 0, y - divide(variance, slope), -jnp.inf).min((0, 1))
-    return jnp.where(signal - black < error, black, signal)
+    return jnp.where(slope > 0, y - divide(variance, slope), -jnp.inf).min((0, 1), keepdims=True)
