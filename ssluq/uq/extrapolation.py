@@ -53,9 +53,9 @@ def interior(blur: Operator) -> np.ndarray:
 
 
 class _Rings(NamedTuple):
-    """Rings of frequency, one cycle a window wide. `index` is the ring of each frequency."""
+    """Rings of frequency, one cycle a window wide. `labels` holds the ring of each frequency."""
 
-    index: np.ndarray
+    labels: np.ndarray
     step: float
 
     @classmethod
@@ -65,10 +65,10 @@ class _Rings(NamedTuple):
 
     @property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.index.ravel())
+        return np.bincount(self.labels.ravel())
 
     def mean(self, values: jax.Array) -> jax.Array:
-        return divide(jnp.zeros(len(self.counts)).at[self.index].add(values), self.counts)
+        return divide(jnp.zeros(len(self.counts)).at[self.labels].add(values), self.counts)
 
 
 class _Spectra(NamedTuple):
@@ -115,7 +115,7 @@ def _spectra(observation: Observation, estimate: jax.Array) -> _Spectra:
         for size, folded in zip(A.shape[:2], y.shape, strict=False)
     )
     response = jnp.zeros((len(coarse.counts), len(fine.counts)))
-    response = response.at[coarse.index[np.ix_(down, across)], fine.index].add(transfer)
+    response = response.at[coarse.labels[np.ix_(down, across)], fine.labels].add(transfer)
     return _Spectra(
         measured=coarse.mean(tapered_power(y, coarse_taper)),
         noise=jnp.maximum(variance, 0) * coarse.mean(power(noise.colour(impulse(y.shape)))),
@@ -193,7 +193,7 @@ def complete(
     wanted, present, _ = signal_spectrum(observations, estimates)
 
     def by_frequency(values: jax.Array) -> jax.Array:
-        return values.at[:_LOWEST_RING].set(0)[rings.index]
+        return values.at[:_LOWEST_RING].set(0)[rings.labels]
 
     def filtered(images: jax.Array, transfer: jax.Array) -> jax.Array:
         transfer = jnp.expand_dims(transfer, range(2, len(A.shape)))
