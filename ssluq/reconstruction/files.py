@@ -11,7 +11,7 @@ from ssluq import operators
 from ssluq.errors import blaming
 from ssluq.io import arrays
 from ssluq.io.arrays import ImageFile
-from ssluq.reconstruction import checks, mri, pairing, preparation
+from ssluq.reconstruction import checks, mri, pairing, preparation, psf
 from ssluq.reconstruction.config import OPERATOR_FILES, SECOND_OPERATOR, Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.scans import Scan
@@ -68,7 +68,8 @@ def _read(
     files = [arrays.read_images(path, config.key, config.axes) for path in paths]
     kernel = _kernel(config)
     if kernel is not None and len(kernel_shape):
-        sizes = zip(kernel.shape, kernel_shape, strict=True)
+        # An offset could no longer be seen inside a border of zeros.
+        kernel, sizes = psf.clean_psf(kernel)[0], zip(kernel.shape, kernel_shape, strict=True)
         kernel = np.pad(kernel, [(m // 2 - n // 2, m - m // 2 - n + n // 2) for n, m in sizes])
     scans = preparation.image_scans(
         {str(file.path): file.images for file in files},

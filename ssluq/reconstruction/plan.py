@@ -157,7 +157,7 @@ def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
             return Denoiser(UNet((32, 48) if minutes > 15 else (24, 40), blocks=2)), 2e-3, 4
         return Denoiser(UNet((24, 32), blocks=1 if minutes < 3 else 2)), 5e-3, 4
     if scan.kind == "blur":
-        return Shrinkage(steps=4, damping=0.12), 1e-3, 1
+        return Shrinkage(steps=4, damping=0.12, weighted=True), 1e-3, 1
     if scan.kind == "mri":
         return Shrinkage(), 1e-3, 1
     if len(scan.observation(0).operator.shape) == 1:

@@ -13,7 +13,8 @@ from ssluq import noise as noises
 from ssluq import operators
 from ssluq.errors import InputError, blaming
 from ssluq.noise.models import innermost, layer, with_layer
-from ssluq.reconstruction.checks import as_real, check_kernel, checked, fit_mask
+from ssluq.reconstruction.checks import as_real, checked, fit_mask
+from ssluq.reconstruction.psf import clean_psf
 from ssluq.reconstruction.resampling import Demosaicing, Resampling, find
 from ssluq.reconstruction.scans import GlobalScan, LocalScan, Scan, Units
 
@@ -36,7 +37,7 @@ def image_scans(
       images: By name, arrays (H, W), (H, W, C) or (N, H, W, C), real or complex. NaNs, padding
         and dead or hot pixels count as unmeasured.
       mask: The measured pixels, (H, W) or (N, H, W).
-      kernel: The blur, on the fine grid. It is scaled to sum to one.
+      kernel: The blur, on the fine grid. It loses any offset, and is scaled to sum to one.
       factor: The decimation that followed the blur.
       sigma, gain, offset: What is known of the noise; see `noise.estimate`.
     """
@@ -111,7 +112,7 @@ def _pixel_units(ys: np.ndarray, mask: np.ndarray | None, noise: noises.Noise) -
 
 
 def _blurred(scan: LocalScan, kernel: np.ndarray, factor: int) -> LocalScan:
-    check_kernel(kernel)
+    kernel, words = clean_psf(kernel)
     border = math.ceil(max(kernel.shape) // 2 / factor)
     if 2 * border > min(scan.ys.shape[1:3]):
         raise InputError(f"{scan.name}: is smaller than the kernel, of shape {kernel.shape}")
@@ -128,7 +129,8 @@ def _blurred(scan: LocalScan, kernel: np.ndarray, factor: int) -> LocalScan:
         kind="blur",
         ys=np.pad(scan.ys, pad),
         mask=np.pad(mask, pad),
-        kernel=(kernel / kernel.sum(dtype=float)).astype(np.float32),
+        kernel=kernel,
+        remarks=(*scan.remarks, words) if words else scan.remarks,
         factor=factor,
         border=border,
         noise=noise,

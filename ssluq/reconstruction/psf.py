@@ -15,14 +15,14 @@ _WING_WIDTH = 2.0
 
 
 def clean_psf(kernel: ArrayLike) -> tuple[np.ndarray, str]:
-    """The kernel without its background, scaled to sum to one, and a sentence on what was done.
+    """The kernel without its background, scaled to sum to one, and a sentence if it had one.
 
     Left in, an offset acts as a box blur that can outweigh the peak. A kernel whose edge is
     neither a plateau nor noise is taken as exact, and only scaled. Shape and centre are kept.
     """
     kernel = np.asarray(kernel)
     check_kernel(kernel)
-    kernel, words = kernel.astype(float), "The kernel was scaled to sum to 1."
+    kernel, words = kernel.astype(float), ""
     if min(kernel.shape) >= _SMALLEST_SIDE:
         offset, sigma = _background(kernel)
         light = _significant(kernel - offset, sigma)

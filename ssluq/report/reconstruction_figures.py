@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ssluq.noise.models import innermost
 from ssluq.reconstruction import TrainedModel
 from ssluq.reconstruction.job import Example
 from ssluq.report.page import panels, picture
@@ -29,8 +30,8 @@ def result(example: Example, level: float) -> Figure:
     tall = 3.2 * min(height / width, 1.5)
     figure = Figure(figsize=(10.2, tall + 2.4), layout="constrained")
     (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(tall + 0.4, 2))
-    left, middle, right = top.subplots(1, 3)
-    low, high = np.quantile(images["reconstruction"], (0.001, 0.999))
+    left, middle, *right = top.subplots(1, 2 + example.trusted)
+    low, high = np.nanquantile(images["reconstruction"], (0.001, 0.999))
     is_direct = example.scan.kind not in ("matrix", "mri")
     picture(
         left,
@@ -40,15 +41,10 @@ def result(example: Example, level: float) -> Figure:
         vmax=high,
     )
     picture(middle, images["reconstruction"], "reconstruction", vmin=low, vmax=high)
-    shade = picture(
-        right,
-        images["error"],
-        "error map (root mean square)",
-        cmap="magma",
-        vmin=0,
-        vmax=np.quantile(images["error"], 0.999),
-    )
-    top.colorbar(shade, ax=right, shrink=0.85)
+    for axes in right:
+        error, title = images["error"], "error map (root mean square)"
+        shade = picture(axes, error, title, cmap="magma", vmin=0, vmax=np.nanquantile(error, 0.999))
+        top.colorbar(shade, ax=axes, shrink=0.85)
     _profile(
         bottom.subplots(),
         {name: image[len(image) // 2, :, 0] for name, image in images.items()},
@@ -60,14 +56,9 @@ def result(example: Example, level: float) -> Figure:
 
 def _profile(axes: Axes, lines: dict[str, np.ndarray], level: float) -> None:
     position = np.arange(len(lines["reconstruction"]))
-    axes.fill_between(
-        position,
-        lines["lower"],
-        lines["upper"],
-        alpha=0.3,
-        linewidth=0,
-        label=f"{level:.0%} interval",
-    )
+    if np.isfinite(lines["lower"]).any():
+        ends, label = (lines["lower"], lines["upper"]), f"{level:.0%} interval"
+        axes.fill_between(position, *ends, alpha=0.3, linewidth=0, label=label)
     axes.plot(position, lines["reconstruction"], linewidth=1, label="reconstruction")
     axes.plot(
         np.linspace(0, len(position), len(lines["input"]), endpoint=False),
@@ -104,12 +95,13 @@ def checks(example: Example) -> Figure:
     )
     figure.colorbar(shade, shrink=0.85, extend="both")
     if fit is not None:
-        noise = fit.noise
-        while hasattr(noise, "base"):
-            noise = noise.base
+        # In the input's own units, a variance could overflow.
+        unit = np.float32(example.scan.units.scale.max())
+        noise = innermost(fit.noise).in_units(unit, 0.0)
+        modelled = np.float64(noise.variance(np.float32(fit.levels / unit))) * float(unit) ** 2
         axes[2].plot(fit.levels, fit.variances, "o", markersize=4)
         axes[2].set_prop_cycle(None)
-        axes[2].plot(fit.levels, noise.variance(fit.levels.astype(np.float32)))  # type: ignore[arg-type]
+        axes[2].plot(fit.levels, modelled)
         axes[2].set(
             xlabel="intensity", ylabel="noise variance", ylim=(0, 1.15 * axes[2].get_ylim()[1])
         )

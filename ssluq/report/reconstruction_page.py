@@ -1,19 +1,32 @@
 """A reconstruction's report, as a page and as text."""
 
-from collections import Counter
 from pathlib import Path
 
 from ssluq.noise import Clipped
+from ssluq.noise.models import layer
 from ssluq.reconstruction import Results
 from ssluq.report import reconstruction_figures as figures
 from ssluq.report.page import embed, write_page
 
-_ROWS = 200
+_ROWS, _NOISES = 200, 4
+_BOUNDED = (
+    "a safe bound stands in for them: the intervals are wide, and the MSE is more likely too high "
+    "than too low."
+)
+_EXTRAPOLATED = (
+    "the MSE and the intervals assume that detail fades there as it does elsewhere. The lower "
+    "bound on the PSNR does not."
+)
 
 
 def warnings(results: Results) -> list[str]:
     """What a user must know before relying on this run."""
-    found = []
+    summary = results.summary
+    found = list(dict.fromkeys(remark for scan in results.scans for remark in scan.remarks))
+    for reason, rows in summary[summary["verdict"] == "untrusted"].groupby("reason", sort=False):
+        first = f"{rows['name'].iloc[0]}, frame {rows['frame'].iloc[0]},"
+        which = f"{first} and {len(rows) - 1} more are" if len(rows) > 1 else f"{first} is"
+        found.append(f"{which} untrusted, so no error is given. {reason}")
     if collapsed := int(results.summary["collapsed"].sum()):
         found.append(
             f"In {collapsed} of {len(results.summary)} images the network returned its input "
@@ -23,14 +36,14 @@ def warnings(results: Results) -> list[str]:
     if (vouched := float(results.calibration.vouched)) < 0.99:
         found.append(
             f"The measurements can vouch for {vouched:.0%} of the directions in an image. Errors "
-            "in the rest cannot be seen in the data, so a safe bound stands in for them: the "
-            "intervals are wide, and the MSE is more likely too high than too low."
+            "in the rest cannot be seen in the data, so "
+            + (_EXTRAPOLATED if results.model.kind == "blur" else _BOUNDED)
         )
     if (doubt := max(float(scan.noise.uncertainty) for scan in results.scans)) > 0.1:  # type: ignore[arg-type]
         found.append(
             f"The noise variance is known only to {doubt:.0%}. Give --sigma if you know it."
         )
-    if any(isinstance(scan.noise, Clipped) for scan in results.scans):
+    if any(layer(scan.noise, Clipped) for scan in results.scans):
         found.append(
             "The input is clipped. The pull of clipping on the mean is undone, but where a region "
             "is saturated its true values may lie further out than its interval."
@@ -40,17 +53,24 @@ def warnings(results: Results) -> list[str]:
 
 def summary_text(results: Results) -> str:
     """The run in a few lines, for a terminal."""
-    columns = ["name", "frame", "mse", "mse_stderr", "psnr", "psnr_lower"]
+    columns = ["name", "frame", "mse", "mse_stderr", "psnr", "psnr_lower", "verdict"]
     table = results.summary[columns].to_string(
-        index=False, max_rows=20, float_format="{:.4g}".format
+        index=False, max_rows=20, na_rep="", float_format="{:.4g}".format
     )
-    lines = f"Method: {results.model.reason}", f"Noise: {results.scans[0].noise_words}", table
+    noises = {scan.noise_words: Path(scan.name).name for scan in results.scans}
+    lines = [f"Method: {results.model.reason}"]
+    for words, name in list(noises.items())[:_NOISES]:
+        lines.append(f"Noise{f' of {name}' * (len(noises) > 1)}: {words}")
+    lines.append(table)
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings(results))])
 
 
 def write_reconstruction(results: Results, folder: Path | str) -> Path:
     """Writes a self-contained report.html, and returns its path."""
     level, model = results.config.level, results.model
+    noises: dict[str, list[str]] = {}
+    for scan in results.scans:
+        noises.setdefault(scan.noise_words, []).append(Path(scan.name).name)
     return write_page(
         Path(folder, "report.html"),
         "reconstruction.html",
@@ -58,7 +78,9 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
         kind=model.kind,
         trained_on=any(scan.digest in model.noises for scan in results.scans),
         warnings=warnings(results),
-        noises=Counter(scan.noise_words for scan in results.scans).most_common(),
+        noises=noises,
+        shown=_NOISES,
+        trusted=int((results.summary["verdict"] == "trusted").sum()),
         rows=list(results.summary.head(_ROWS).itertuples()),
         examples=[
             (each.name, embed(figures.result(each, level)), embed(figures.checks(each)))

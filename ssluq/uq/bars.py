@@ -7,7 +7,7 @@ from flax import struct
 from jax.scipy.special import logit, ndtri
 from jax.typing import ArrayLike
 
-from ssluq import metrics
+from ssluq import metrics, require
 from ssluq.linalg import divide, full_precision
 from ssluq.observation import Observation
 from ssluq.uq import spread
@@ -29,6 +29,7 @@ def tabulate(scores: jax.Array, weights: ArrayLike) -> jax.Array:
 
 
 def _look_up(table: jax.Array, level: ArrayLike) -> jax.Array:
+    require.level(level)
     return jnp.interp(logit(level), _LOG_ODDS, table, right=jnp.inf)
 
 

@@ -17,6 +17,7 @@ from ssluq.observation import Batch, Estimator, Observation
 from ssluq.uq import deblurring
 from ssluq.uq.bars import LEVELS, Calibration, ErrorBars, measured_share, tabulate
 from ssluq.uq.checks import Inflation, compare
+from ssluq.uq.estimator import checked
 from ssluq.uq.rehearsal import Evidence, is_extrapolated, rehearse
 from ssluq.uq.survey import Survey, survey
 from ssluq.uq.vouching import vouch
@@ -39,6 +40,7 @@ def calibrated(
     The arguments are those of `calibrate`.
     """
     calibration_key, estimate_key = jax.random.split(key)
+    estimator = checked(estimator)
     calibration = calibrate(
         calibration_key, estimator, observations, group, withheld=withheld, seconds=seconds
     )
@@ -75,9 +77,8 @@ def calibrate(
         estimator in place of hidden entries, so it need not follow the operator.
     """
     rehearsal_key, fit_key = jax.random.split(key)
-    return fit(
-        fit_key, rehearse(rehearsal_key, estimator, observations, group, withheld, seconds), group
-    )
+    evidence = rehearse(rehearsal_key, checked(estimator), observations, group, withheld, seconds)
+    return fit(fit_key, evidence, group)
 
 
 @jax.jit

@@ -1,0 +1,176 @@
+"""The default command, at its default length, on awkward simulated files and real captures.
+
+    python -m experiments.field_trial --data_dir=DIR --workdir=runs/field_trial
+
+`simulated` runs fifteen inputs for each of three seeds from `--seed` on. Each run's folder keeps
+its report. It takes about an hour on two cores, and docs/results.md has the expected figures.
+"""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+from scipy import ndimage, special
+
+from experiments import awkward, common
+from ssluq import reconstruction, report
+from ssluq.io import arrays, records
+from ssluq.networks import Net
+
+_SEEDS = 3
+# The frames that the confocal references average. The third is taken to be free of noise.
+_FRAMES = {"actin": 50, "fish": 50}
+
+
+def _command(
+    setting: common.Setting, source: Path, name: str, **flags: Any
+) -> tuple[reconstruction.Results, float]:
+    """What `ssluq reconstruct` does, and its seconds."""
+    start, output = time.perf_counter(), setting.workdir / name
+    flags |= {"steps": 20} if setting.quick else {}
+    results = reconstruction.run(reconstruction.Config(source, output, format="npy", **flags))
+    report.write_reconstruction(results, output)
+    return results, time.perf_counter() - start
+
+
+def _untrained(results: reconstruction.Results, index: int) -> np.ndarray:
+    """The frames of a file through the same network with its initial weights."""
+    scan, key = results.scans[index], jax.random.key(0)
+    net = Net.init(key, results.model.nets[0].module, scan.observation(0))
+    model, images = dataclasses.replace(results.model, nets=[net]), []
+    for frame in range(len(scan.ys)):
+        image = jax.jit(model.__call__)(key, scan.observation(frame))
+        image = np.asarray(image * scan.units.scale + scan.units.offset)[scan.finer(scan.interior)]
+        resampling = getattr(scan, "resampling", None)
+        images.append(resampling(image) if resampling else image)
+    return np.stack(images)
+
+
+def _scores(
+    results: reconstruction.Results,
+    index: int,
+    noisy: np.ndarray,
+    truth: np.ndarray,
+    floor: np.ndarray | float = 0.0,
+) -> dict[str, float]:
+    """Those of one file (N, H, W, C). `floor` is the variance of the noise left in `truth`."""
+    name = arrays.stem(Path(results.scans[index].name))
+    rows, measured = results.summary[results.summary["name"] == name], np.isfinite(truth)
+    peak = 255 if np.nanmax(truth) < 400 else np.nanmax(truth)
+
+    def output(suffix: str) -> np.ndarray:
+        return np.load(results.config.output / f"{name}_{suffix}.npy").reshape(truth.shape)
+
+    def mses(images: np.ndarray) -> np.ndarray:
+        return np.mean(np.square(images - truth) - floor, (1, 2, 3), where=measured)
+
+    def psnr(images: np.ndarray) -> float:
+        return float(np.mean(10 * np.log10(peak**2 / mses(images))))
+
+    def filtered(width: float) -> np.ndarray:
+        both = np.stack([np.where(measured, noisy, 0), measured])
+        sums, weights = ndimage.gaussian_filter(both, width, axes=(2, 3))
+        return sums / np.maximum(weights, 1e-9)
+
+    scores = {
+        "psnr": psnr(output("reconstruction")),
+        "input_psnr": psnr(noisy),
+        # The filter's width is chosen with the truth.
+        "gaussian_psnr": max(psnr(filtered(width)) for width in np.geomspace(0.3, 5, 30)),
+        "untrained_psnr": psnr(_untrained(results, index)),
+        "trusted": float(np.mean(rows["verdict"] == "trusted")),
+    }
+    if scores["trusted"] == 1:
+        gaps = 10 * np.log10(mses(output("reconstruction")) / rows["mse"].to_numpy())
+        lower, upper = output("lower"), output("upper")
+        reach = np.hypot(upper - lower, 2 * special.ndtri(0.95) * np.sqrt(floor))
+        covered = np.abs(2 * truth - lower - upper) <= reach * (1 + 1e-6)
+        scores["psnr_estimate_error"] = float(gaps[np.abs(gaps).argmax()])
+        scores["coverage_90"] = float(covered[measured].mean())
+    return scores
+
+
+def _awkward(setting: common.Setting, name: str, case: awkward.Case) -> dict[str, float]:
+    folder = setting.workdir / "inputs"
+    folder.mkdir(parents=True, exist_ok=True)
+    source, flags = folder / f"{name}.{'jpg' if case.quality else 'npy'}", dict(case.settings)
+    if case.quality:
+        Image.fromarray(np.uint8(case.noisy.clip(0, 255).round())).save(
+            source, quality=case.quality
+        )
+    else:
+        np.save(source, case.noisy)
+    if "kernel" in flags:
+        flags["kernel"] = folder / "kernel.npy"
+        np.save(flags["kernel"], case.settings["kernel"])
+    results, seconds = _command(setting, source, name, **flags)
+    noisy = arrays.read_images(source).images
+    return _scores(results, 0, noisy, case.truth.reshape(noisy.shape)) | {"seconds": seconds}
+
+
+def simulated(setting: common.Setting) -> common.Scores:
+    """Each seed takes another photograph and other noise."""
+    photos, scores = list(setting.images("bsd68").values()), {}
+    for seed in range(setting.seed, setting.seed + (1 if setting.quick else _SEEDS)):
+        cases = awkward.cases(photos[seed % len(photos)][..., 0], seed)
+        for kind, case in list(cases.items())[: 1 if setting.quick else None]:
+            name = f"{kind}_{seed}"
+            if not (path := setting.workdir / f"{name}.json").exists():
+                records.write_record(path, _awkward(setting, name, case))
+            scores[name] = records.read_record(path)
+    return scores
+
+
+def _capture_scores(
+    setting: common.Setting, results: reconstruction.Results, index: int
+) -> tuple[str, dict[str, float]]:
+    name = arrays.stem(Path(results.scans[index].name))
+    noisy, truth = (setting.images(f"captures/{part}")[name] for part in ("noisy", "reference"))
+    if name not in _FRAMES:  # That reference has its own scale.
+        truth = np.polyval(np.polyfit(truth.ravel(), noisy.ravel(), 1), truth)
+    floor = ndimage.gaussian_filter((noisy - truth) ** 2, 4) / _FRAMES.get(name, np.inf)
+    return name, _scores(results, index, noisy[None], truth[None], floor)
+
+
+def captures(setting: common.Setting) -> common.Scores:
+    """Each capture alone. `actin` drifted from its reference, which can only rank its images."""
+    scores = {}
+    for path in arrays.list_files(setting.data_dir / "captures/noisy"):
+        results, seconds = _command(setting, path, path.stem)
+        name, own = _capture_scores(setting, results, 0)
+        scores[name] = own | {"seconds": seconds}
+    return scores
+
+
+def folder(setting: common.Setting) -> common.Scores:
+    """The captures of three instruments in one run."""
+    results, _ = _command(setting, setting.data_dir / "captures/noisy", "together")
+    return dict(_capture_scores(setting, results, index) for index in range(len(results.scans)))
+
+
+def volumes(setting: common.Setting) -> common.Scores:
+    """Stacks that have no reference: whether the results keep to the input's range."""
+    scores = {}
+    for name in ("two_photon", "beads"):
+        source = setting.data_dir / f"volumes/{name}.tif"
+        results, seconds = _command(setting, source, name)
+        noisy, rows = arrays.read_images(source).images, results.summary
+        image = np.load(results.config.output / f"{name}_reconstruction.npy")
+        scores[name] = {
+            "trusted": float(np.mean(rows["verdict"] == "trusted")),
+            "finite_errors": float(np.isfinite(rows[["mse", "mse_stderr"]]).all(axis=1).mean()),
+            "estimated_psnr": rows["psnr"].median(),
+            "estimated_gain_db": 10 * np.log10(rows["input_mse"] / rows["mse"]).median(),
+            "range_ratio": np.ptp(image) / np.ptp(noisy),
+            "mean_ratio": image.mean() / noisy.mean(),
+            "seconds": seconds,
+        }
+    return scores
+
+
+if __name__ == "__main__":
+    common.main({case.__name__: case for case in (simulated, captures, folder, volumes)})
