@@ -45,12 +45,12 @@ def sampling_mask(kspace: np.ndarray) -> np.ndarray:
 
 def noise_covariance(kspace: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The covariance E[n nᴴ] of one complex sample across coils, from the scan itself."""
-    return _quiet_covariance(kspace, mask)[0]
+    return quiet_covariance(kspace, mask)[0]
 
 
 def whiten(kspace: np.ndarray, mask: np.ndarray) -> Whitened:
     """Mixes the coils so that the noise is white, with sigma = 1 per real component."""
-    covariance, uncertainty = _quiet_covariance(kspace, mask)
+    covariance, uncertainty = quiet_covariance(kspace, mask)
     samples = kspace[mask].astype(np.complex128)
     power, basis = np.linalg.eigh(samples.T @ samples.conj() / len(samples))
     live = power > 1e-10 * power[-1]
@@ -65,7 +65,7 @@ def whiten(kspace: np.ndarray, mask: np.ndarray) -> Whitened:
     return Whitened(kspace * mask[..., None] @ matrix, matrix, uncertainty)
 
 
-def _quiet_covariance(kspace: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, float]:
+def quiet_covariance(kspace: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, float]:
     """The noise covariance, and the relative standard error of its overall level.
 
     Outer k-space still holds the object's edges, but in the image domain those are confined to

@@ -25,7 +25,7 @@ from ssluq.reconstruction.model import TrainedModel, channels_of
 from ssluq.reconstruction.scans import LocalScan, Scan, in_one_form
 from ssluq.training import Trainer, timed
 
-_CROP, _STRIP = 48, 40
+_CROP, _LEAST_CROP, _STRIP = 48, 16, 40
 _VALIDATION_ENTRIES = 2**17
 _MINUTES, _STEPS_A_MINUTE = 2.0, 1500
 _PASSES, _LEAST_STEPS = 200, 400
@@ -90,7 +90,13 @@ def check(scans: Sequence[Scan], method: str | None) -> None:
     planning.choose(scans, _MINUTES, method)
     holdout = Holdout.choose(scans)
     for network in range(holdout.networks):
-        sampler(scans, holdout, network, _CROP)
+        _windows(scans, holdout, network)
+
+
+def _windows(scans: Sequence[Scan], holdout: Holdout, network: int) -> Sampler:
+    """Training windows. They need room to move, or a network learns its few views by heart."""
+    room = sampler(scans, holdout, network, _CROP).largest_side
+    return sampler(scans, holdout, network, min(_CROP, max(2 * room // 3, _LEAST_CROP)))
 
 
 def _task(
@@ -98,7 +104,7 @@ def _task(
 ) -> timed.Task:
     """Network `index` trains on its own regions, and is validated on what it never sees."""
     scans = in_one_form(scans)
-    own, other = (sampler(scans, holdout, k % holdout.networks, _CROP) for k in (index, index + 1))
+    own, other = (_windows(scans, holdout, k % holdout.networks) for k in (index, index + 1))
     withheld, fixed = functools.cache(holdout.withheld), np.random.default_rng([seed, index])
 
     def example(random: np.random.Generator, source: Sampler) -> tuple[Observation, ...]:
@@ -139,7 +145,8 @@ def _refereed(
 ) -> Callable[[Net], float]:
     """A task's `validate`: the referee's score on windows that the network never trains on."""
     side = min(2 * _CROP, unseen.largest_side)
-    pieces = [unseen.draw(random, side) for _ in range(max(_VALIDATION_ENTRIES // side**2, 1))]
+    count = max(min(_VALIDATION_ENTRIES, 3 * unseen.area) // side**2, 1)
+    pieces = [unseen.draw(random, side) for _ in range(count)]
     down, across = np.max([referee.guard_of(piece.scan.noise) for piece in pieces], axis=0).tolist()
     windows = Batch.stack([piece.observation for piece in pieces])
     return lambda net: float(_hidden_score(method, (down, across), net, windows))
@@ -148,7 +155,7 @@ def _refereed(
 @functools.partial(quick_jit, static_argnums=(0, 1))
 def _hidden_score(method: Method, guard: referee.Guard, net: Net, windows: Batch) -> jax.Array:
     estimator = functools.partial(method.reconstruct, net)
-    score = functools.partial(referee.score, estimator, guard=guard)
+    score = functools.partial(referee.rank, estimator, guard=guard)
     return windows.map(score, jax.random.key(0), cost=None).mean()
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ssluq import noise as noises
 from ssluq import operators
 from ssluq.errors import InputError, blaming
+from ssluq.noise.estimation.given import Given, is_contradicted
 from ssluq.operators import coils
 from ssluq.operators.lines import as_lines
 from ssluq.reconstruction.checks import as_real, checked, fit_mask
@@ -31,8 +32,8 @@ def mri_scan(
       kspace: Complex and centred, (H, W, coils) or (slices, H, W, coils).
       mask: The measured positions, (H, W) or one value for each line. By default, the non-zeros.
       maps: Coil maps shaped like `kspace`. By default they are estimated by ESPIRiT.
-      sigma: The level of white noise, per real component. By default the covariance across
-        coils is estimated, and whitened.
+      sigma: The level of white noise, per real component. By default, or if the data contradict
+        it, the covariance across coils is estimated and whitened.
     """
     with blaming(name):
         slices = _slices(kspace)
@@ -46,17 +47,20 @@ def mri_scan(
         maps = np.broadcast_to(maps, slices.shape)
 
     uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
+    middle, is_given, remarks = len(slices) // 2, sigma is not None, []
+    if sigma is not None and _is_contradicted(sigma, slices[middle], masks[middle]):
+        sigma, remarks = None, [Given(sigma).refusal]
     if sigma is None:
-        middle = len(slices) // 2
         _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
         slices, maps = slices @ mixing, maps @ mixing
         words = (
             f"Gaussian noise, whitened across coils. Its variance is known to {uncertainty:.0%}."
         )
     # Scaling maps and data alike gives an operator of norm one, and keeps the image's units.
-    norm = np.linalg.norm(maps, axis=-1).max()
+    norm = float(np.hypot.reduce(np.abs(maps), axis=-1).max())
     slices, maps = slices * masks[..., None] / norm, (maps / norm).astype(np.complex64)
-    size = np.linalg.norm(slices) / np.sqrt(max(np.any(maps, axis=-1).sum(), 1))
+    energy = np.square(np.abs(slices), dtype=float).sum()
+    size = np.sqrt(energy / max(np.any(maps, axis=-1).sum(), 1))
     pairs: list[Any]
     if (masks == masks[0]).all() and as_lines(slices[0], maps[0], masks[0]):
         pairs = [as_lines(*each) for each in zip(slices, maps, masks, strict=True)]
@@ -71,8 +75,17 @@ def mri_scan(
         noise=noises.Gaussian(np.float32((sigma or 1.0) / norm), uncertainty=uncertainty),
         units=Units(np.float32(size), np.float32(0)),
         noise_words=words,
-        noise_is_given=sigma is not None,
+        noise_is_given=is_given,
+        remarks=tuple(remarks),
     )
+
+
+def _is_contradicted(sigma: float, kspace: np.ndarray, mask: np.ndarray) -> bool:
+    try:
+        covariance, uncertainty = coils.quiet_covariance(kspace.astype(complex), mask)
+    except InputError:  # Too few samples to say.
+        return False
+    return is_contradicted(2 * sigma**2 / covariance.diagonal().real.mean(), uncertainty)
 
 
 def _slices(kspace: ArrayLike) -> np.ndarray:

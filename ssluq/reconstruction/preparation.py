@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ssluq import noise as noises
 from ssluq import operators
 from ssluq.errors import InputError, blaming
+from ssluq.noise.estimation.given import Given, is_contradicted
 from ssluq.noise.models import innermost, layer, with_layer
 from ssluq.reconstruction.checks import as_real, checked, fit_mask
 from ssluq.reconstruction.psf import clean_psf
@@ -144,8 +145,8 @@ def operator_scans(
 
     Args:
       measurements: By name, one measurement or a stack of them.
-      sigma: The Gaussian noise level. It can be estimated only if there are more measurements
-        than unknowns.
+      sigma: The Gaussian noise level. It can be estimated, or checked, only if there are more
+        measurements than unknowns.
     """
     shape, stacks = operator.output_shape, {}
     for name, values in measurements.items():
@@ -158,11 +159,20 @@ def operator_scans(
                 )
             stacks[name] = as_real(values).reshape(-1, *shape)
     sample = jnp.asarray(np.concatenate([ys[:256] for ys in stacks.values()])[:256])
-    with blaming(next(iter(stacks))):
-        noise = _leftover_noise(sample, operator) if sigma is None else noises.Gaussian(sigma)
-    source = "from what no signal can explain" if sigma is None else "as given"
+    noise, source = _leftover_noise(sample, operator), "from what no signal can explain"
+    remarks = []
+    if sigma is None and noise is None:
+        raise InputError(
+            f"{next(iter(stacks))}: with so few measurements, noise cannot be told from signal; "
+            "give --sigma"
+        )
+    if sigma and noise and is_contradicted((sigma / noise.sigma) ** 2, noise.uncertainty):  # type: ignore[arg-type]
+        remarks.append(Given(sigma).refusal)
+    elif sigma:
+        noise, source = noises.Gaussian(sigma), "as given"
+    assert noise is not None
     words = f"Gaussian noise with sigma {noise.sigma:.3g}, {source}."
-    size = np.sqrt(np.mean(jax.vmap(operator.backprojection(0.0))(sample) ** 2))
+    size = np.sqrt(np.mean(np.float64(jax.vmap(operator.backprojection(0.0))(sample)) ** 2))
     units = Units(np.float32(size), np.float32(0))
     return [
         GlobalScan(
@@ -174,16 +184,17 @@ def operator_scans(
             units=units,
             noise_words=words,
             noise_is_given=sigma is not None,
+            remarks=tuple(remarks),
         )
         for name, ys in stacks.items()
     ]
 
 
-def _leftover_noise(ys: jax.Array, operator: operators.Operator) -> noises.Gaussian:
-    """The noise level, from the part of the measurements that lies outside the range of A."""
+def _leftover_noise(ys: jax.Array, operator: operators.Operator) -> noises.Gaussian | None:
+    """The noise level, if enough of the measurements lie outside the range of A to show it."""
     freedom = (int(operator.support.sum()) - math.prod(operator.shape)) * len(ys)
     if freedom < 50:
-        raise InputError("with so few measurements, noise cannot be told from signal; give --sigma")
+        return None
     misfit = jax.vmap(lambda y: (y - operator(operator.pinv(y))) * operator.support)(ys)
-    sigma = float(jnp.linalg.norm(misfit.ravel())) / math.sqrt(freedom)
+    sigma = float(np.linalg.norm(np.float64(misfit).ravel())) / math.sqrt(freedom)
     return noises.Gaussian(sigma, uncertainty=math.sqrt(2 / freedom))

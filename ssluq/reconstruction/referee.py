@@ -4,6 +4,7 @@ A hidden pixel's squared residual is the prediction's error plus the noise varia
 candidates, and bounds that variance from above. Neighbours that share its noise are hidden too.
 """
 
+import functools
 import math
 
 import jax
@@ -16,6 +17,7 @@ from scipy import signal
 from ssluq import metrics
 from ssluq.compiling import quick_jit
 from ssluq.linalg import divide, full_precision
+from ssluq.methods import AntitheticR2R
 from ssluq.noise import Correlated, Noise, Striped
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
@@ -121,3 +123,14 @@ def score(
     blind = metrics.mse(_without_stripes(observation, y - predicted, scored), 0.0, scored)
     # Seeing a pixel cannot make an honest denoiser predict it worse.
     return jnp.maximum(blind, metrics.mse(predicted, y, measured & ~hidden))
+
+
+def rank(estimator: Estimator, key: jax.Array, observation: Observation, guard: Guard) -> jax.Array:
+    """What checkpoints are compared by: `score`, plus the error under the noise model.
+
+    Hidden pixels cannot say how far a pixel should keep its own value: to them, the identity is as
+    good as a filter. That takes the noise's size. But no error is negative, so a flaw in the model
+    can earn a network no more than an honest one's error, and `score` charges it for the rest.
+    """
+    error = AntitheticR2R().loss(functools.partial(estimator, key), key, observation)  # type: ignore[arg-type]
+    return score(estimator, key, observation, guard) + jnp.maximum(error, 0)

@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-from scipy import ndimage
 
 from ssluq.compiling import quick_jit
 from ssluq.noise.models import layer
@@ -10,13 +9,13 @@ from ssluq.noise import Striped
 from ssluq.observation import Observation
 from ssluq.reconstruction.passes import Frame, Risks
 from ssluq.reconstruction.referee import GaussianFilter, Guard
+from ssluq.reconstruction.ripple import Ripple
 
 _STANDARD_ERRORS = 4
 _LEVELS, _PLACES = 8, 4
 # A fault matters once it moves the estimated error by this share, which is about 1 dB.
 _MATERIAL = 0.25
 _MOST_NOISE_DOUBT = 0.25
-_LEAST_RIPPLE = 0.06
 
 
 class HeldOut:
@@ -33,7 +32,7 @@ class HeldOut:
                 ("channel", shape[2]),
             )
         }
-        self._profiles = [np.zeros((2, size)) for size in shape[:2]]
+        self._ripple = Ripple(*shape[:2])
         y = frame.scan.ys[frame.index]
         sample = y[:: len(y) // 256 + 1, :: y.shape[1] // 256 + 1]
         edges = np.quantile(
@@ -57,19 +56,7 @@ class HeldOut:
             for kind, sums in self._sums.items():
                 labels = np.broadcast_to(strata[kind], counted.shape)[counted]
                 sums += [np.bincount(labels, excess**k, sums.shape[1]) for k in range(3)]
-            self._add_profiles(observation.y[inner], counted, core)
-
-    def _add_profiles(self, y: np.ndarray, counted: np.ndarray, core: tuple[slice, ...]) -> None:
-        """For each row and each column, the energy of the finest detail over that around it."""
-        for axis, profile in enumerate(self._profiles):
-            energy = np.square(np.diff(np.diff(y, axis=axis), 2, axis=1 - axis)).sum(-1)
-            around = ndimage.uniform_filter(energy, 16)
-            whole = ndimage.minimum_filter(counted.all(-1), 3)[: len(energy), : energy.shape[1]]
-            ratio = np.minimum(energy / np.maximum(around, 1e-12), 6)
-            start = core[axis].start
-            profile[:, start : start + energy.shape[axis]] += np.sum(
-                [whole, whole * ratio], 2 - axis
-            )
+            self._ripple.add(observation.y[inner], counted.all(-1), core)
 
     def overstated(self, mse: float) -> str:
         """Hidden pixels cannot be predicted to within less than their noise."""
@@ -85,22 +72,12 @@ class HeldOut:
         return f"Hidden pixels show less noise{where} than the noise model claims."
 
     def rippled(self) -> str:
-        """Block compression and interpolation leave noise that swells and fades along an axis."""
-        for count, sums in self._profiles:
-            if count.sum() and len(count) >= 48:
-                mean = sums.sum() / count.sum()
-                amplitudes = (
-                    2
-                    * np.abs(np.fft.rfft(sums - mean * count, 8 * len(count)))
-                    / (sums.sum() + 1e-12)
-                )
-                fine = amplitudes[int(0.1 * 8 * len(count)) :]
-                if fine.max() > max(_LEAST_RIPPLE, 4.5 * np.median(fine)):
-                    return (
-                        "The noise swells and fades every few pixels, as after JPEG compression or "
-                        "interpolation, which the noise model lacks."
-                    )
-        return ""
+        if not self._ripple.is_found:
+            return ""
+        return (
+            "The noise swells and fades every few pixels, as after JPEG compression or "
+            "interpolation, which the noise model lacks."
+        )
 
 
 @quick_jit

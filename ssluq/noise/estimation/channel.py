@@ -83,7 +83,7 @@ def fit(
         mix, variances = resurfaced(mix, variances, part)
         mix, _ = mixture.fit(mix, few, variances.at(few), _ANY & (mix.taps != 0), 10)
     mix, variances = resurfaced(mix, variances, many)
-    mix = mix._replace(strictness=np.ones(()))
+    mix, lenient = mix._replace(strictness=np.ones(())), variances.at(blocks).mean()
     if not rayleigh:
         mix, variances = _constant_if_as_good(mix, few, variances)
     mix, doubt = _choose_correlation(mix, many, variances)
@@ -98,6 +98,8 @@ def fit(
     # Texture as flat as the noise cannot be seen, but it grows with the texture that can, and
     # missing pixels alias more of it. The constants are set on natural images.
     seen = (not rayleigh) * texture * blocks.present[:, 1:].mean() ** -0.5
+    # What only the strict model calls texture could still be noise.
+    doubt += max(np.log(lenient / variance.mean()), 0) / 4
     sampling = np.linalg.norm(weight * (readings.variance - variance))
     return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt))
 

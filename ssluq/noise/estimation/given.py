@@ -38,6 +38,10 @@ class Given(NamedTuple):
                 raise InputError(f"{name} must be {kind}, not {value}")
 
     @property
+    def refusal(self) -> str:
+        return f"The data contradict the given {self}, so the noise was estimated instead."
+
+    @property
     def is_whole(self) -> bool:
         """Whether it leaves nothing to estimate."""
         return self.sigma is not None and (self.gain is None) == (self.offset is None)
@@ -58,14 +62,18 @@ class Given(NamedTuple):
         return Surface(np.array([read_noise, gain]), offset)
 
 
+def is_contradicted(ratio: float, uncertainty: float) -> bool:
+    """Whether a given variance, at this `ratio` to an estimate, lies beyond its relative error."""
+    return bool(abs(np.log(ratio)) > _LEVEL_SLACK + _STANDARD_ERRORS * uncertainty)
+
+
 def checked(given: Surface, fit: ChannelFit, blocks: Blocks) -> ChannelFit | None:
     """The fit with the given variances, or None if the data contradict them."""
     stated, found = given.at(blocks), fit.surface.at(blocks)
-    excess = np.log(stated.mean() / found.mean())
-    # Texture can only raise the estimate, so it excuses a lower value and not a higher one.
-    error = fit.sampling_error if excess > 0 else fit.uncertainty
+    ratio = stated.mean() / found.mean()
     misshapen = np.std(stated / stated.mean() - found / found.mean())
-    if abs(excess) > _LEVEL_SLACK + _STANDARD_ERRORS * error:
+    # Texture can only raise the estimate, so it excuses a lower value and not a higher one.
+    if is_contradicted(ratio, fit.sampling_error if ratio > 1 else fit.uncertainty):
         return None
     if misshapen > _SHAPE_SLACK + _STANDARD_ERRORS * fit.uncertainty:
         return None

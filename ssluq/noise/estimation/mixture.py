@@ -35,10 +35,12 @@ _TEXTURES = np.vstack([0 * DOWN, _TEXTURES])
 # All of an image's spectra may be flatter or steeper than these, and roll off as its optics do.
 _FREQUENCY = np.maximum(np.hypot(DOWN, ACROSS), 1) / 4
 _BENDS = np.stack([np.log(_FREQUENCY) - np.log(0.75), 0.75**2 - _FREQUENCY**2])
-# Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
 _STRICT_FREEDOM = 30
+# Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
 _FLOOR = 0.02
 _TOLERABLE_TEXTURE = 0.06
+# Texture too faint to have a class still adds a percent to the noise, mostly at low frequencies.
+_WORTH = (1 / (1 + (0.9 / _FREQUENCY) ** 4)).astype(np.float32)
 
 
 class Mixture(NamedTuple):
@@ -213,7 +215,7 @@ def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:
     chances, share = _posterior(mixture, energy, present)[1], spectra[0] / spectra
     inverse, weights = (present * (chances @ each) for each in (share**2 / spectra, share**2))
     # The floor is taken back out, so that it does not pull the reading towards the model.
-    seen, expected = inverse * (energy - _FLOOR), weights - _FLOOR * inverse
+    seen, expected = _WORTH * inverse * (energy - _FLOOR), _WORTH * (weights - _FLOOR * inverse)
     weight = expected.sum(1, dtype=float) + 1e-12
     texture = 1 - (present * (chances @ share**3)).sum(1) / (weights.sum(1) + 1e-12)
     # The model of texture is rough, and its error does not average out. So blocks in quiet places

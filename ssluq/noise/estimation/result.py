@@ -83,7 +83,6 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
     for mask, name in zip(file.defects, ("missing or padding", "dead or hot"), strict=True):
         if mask.any():
             clauses.append(f"{mask.sum():,} pixel{'s are' if mask.sum() > 1 else ' is'} {name}")
-    refusal = f"The data contradict the given {given}, so the noise was estimated instead."
     return NoiseFit(
         noise.replace(uncertainty=uncertainty),
         "; ".join([words, *clauses]) + ".",
@@ -92,7 +91,7 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
         file.clip_range,
         file.clipped_fraction,
         file.defects,
-        refusal if given and not is_given else "",
+        given.refusal if given and not is_given else "",
     )
 
 

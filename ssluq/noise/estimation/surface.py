@@ -52,7 +52,7 @@ class Surface:
     def at(self, blocks: Blocks) -> np.ndarray:
         """Each block's variance, kept positive so that it can divide."""
         variance = self.at_level(blocks.level)
-        return np.maximum(variance, 0.02 * np.abs(variance).mean()) * self.factor(blocks)
+        return np.maximum(variance, 0.02 * np.median(np.abs(variance))) * self.factor(blocks)
 
 
 def first_guess(blocks: Blocks) -> Surface:
