@@ -41,7 +41,7 @@ def cases(photo: np.ndarray, seed: int) -> dict[str, Case]:
     stack, sigmas = np.stack([x] * 8), np.linspace(5, 35, 8)[:, None, None]
     made = {
         "zero_border": Case(np.uint16(noisy(counts, 60) * pupil), np.where(pupil, counts, np.nan)),
-        "nan_border": Case(*(np.where(pupil, each, np.nan) for each in (noisy(x, 15), x))),
+        "nan_border": Case(np.where(pupil, noisy(x, 15), np.nan), np.where(pupil, x, np.nan)),
         "dead_pixels": Case(np.uint16(noisy(counts, 60) * ~some_pixels(0.005)), counts),
         "hot_pixels": Case(
             np.uint16(np.where(some_pixels(0.002), 4095, noisy(counts, 60))), counts

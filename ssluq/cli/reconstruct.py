@@ -18,7 +18,8 @@ FLAGS = {
     ),
     "kernel": (
         str,
-        "The blur kernel. It is scaled to sum to 1. FILE:NAME picks one of a file's arrays, as for every operator file.",
+        "The blur kernel. It loses any offset, and is scaled to sum to 1. FILE:NAME picks one of "
+        "a file's arrays, as for every operator file.",
     ),
     "factor": (int, "With blur: the input was also decimated by this factor."),
     "matrix": (str, "The m x n matrix. Each row of the input is one measurement vector."),
@@ -39,8 +40,9 @@ FLAGS = {
     "offset": (float, "The input's value with no light. Default: estimated."),
     "method": (
         str,
-        "antithetic_r2r, r2r, sure, unsure, neighbor2neighbor, noise2self, noisier2noise, ssdu, ei, "
-        "equivariant_splitting, noise2score, sure_score or paired. Default: chosen from the data.",
+        "antithetic_r2r, r2r, sure, unsure, neighbor2neighbor, noise2self, noisier2noise, ssdu, "
+        "ei, equivariant_splitting, noise2score, sure_score or paired. Default: chosen from the "
+        "data.",
     ),
     "minutes": (float, "Training time. Default: 2, or less for a small input."),
     "steps": (

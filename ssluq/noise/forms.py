@@ -15,7 +15,7 @@ def alike(models: Sequence[Noise], channels: int) -> list[Noise]:
     """The same estimated models, each with every layer that any of them has."""
     zeros = np.zeros(channels, np.float32)
     impulse = np.pad(np.ones((1, 1), np.float32), 3)
-    neutral = {  # From the innermost layer outwards.
+    neutral: dict[type, dict] = {  # From the innermost layer outwards.
         Varying: {"places": np.ones((2, 2, channels), np.float32), "frames": zeros[None] + 1},
         Correlated: {"kernel": impulse if channels == 1 else impulse[..., None] + zeros},
         Mixed: {"mixing": np.eye(channels, dtype=np.float32)},

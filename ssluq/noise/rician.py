@@ -45,6 +45,10 @@ class Rician(Wrapper):
         x = jnp.sqrt(jnp.maximum(m**2 - jnp.interp(m, MEANS, EXCESSES), 0))
         return jnp.where(m < MEANS[-1], self.zero + sigma * x, mean)
 
+    def headroom(self, mean: jax.Array) -> jax.Array:
+        """How far a mean lies above that of no signal."""
+        return mean - self.zero - self.base.std(mean) * MEANS[0]
+
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         zero = jnp.subtract(self.zero, offset) / scale
         return self.replace(base=self.base.in_units(scale, offset), zero=zero)

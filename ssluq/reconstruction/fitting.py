@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -198,7 +199,7 @@ def _turned(
         # Only a half turn leaves the pattern of correlation as the network will meet it.
         down, transposed = across, 0
 
-    def turn(leaf: np.ndarray) -> np.ndarray:
+    def turn(leaf: Any) -> Any:
         if np.ndim(leaf) < 2:
             return leaf
         leaf = leaf[:: 1 - 2 * down, :: 1 - 2 * across]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ssluq import uq
 from ssluq.compiling import quick_jit
+from ssluq.linalg import divide
 from ssluq.noise import Clipped, Noise, Rician
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
@@ -24,8 +25,9 @@ TILE = 512
 _COLLAPSE = 0.1
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _REASONS = {
-    "network": "Hidden pixels bear out the noise model, and the network beat a filter and the input.",
-    "filter": "Hidden pixels bear out the noise model, and a filter beat the network and the input.",
+    "network": "Hidden pixels bear out the noise model, and the network beat a filter.",
+    "blend": "Hidden pixels bear out the noise model, and part of the input is worth keeping.",
+    "filter": "Hidden pixels bear out the noise model, and a filter beat the network.",
     "operator": "The result's residuals agree with the noise model.",
 }
 
@@ -165,20 +167,26 @@ def _result(
     winner: str,
 ) -> Result:
     image, below, above, error = maps
-    bars = image - below, image + above, error
     if fault:
-        bars, figures = (np.full_like(image, np.nan),) * 3, (np.nan,) * len(figures)  # type: ignore[assignment]
-    *errors, input_mse = map(float, figures)
+        below = above = error = np.full_like(image, np.nan)
+    mse, mse_stderr, mse_bound, measurement_mse, input_mse = (
+        np.nan if fault else float(figure) for figure in figures
+    )
     return Result(
-        image,
-        *bars,
-        residual,
-        *errors,
-        bool(collapsed),
-        input_mse,
-        not fault,
-        fault or _REASONS[winner],
-    )  # type: ignore[arg-type, call-arg]
+        image=image,
+        lower=image - below,
+        upper=image + above,
+        error=error,
+        residual=residual,
+        mse=mse,
+        mse_stderr=mse_stderr,
+        mse_bound=mse_bound,
+        measurement_mse=measurement_mse,
+        collapsed=bool(collapsed),
+        input_mse=input_mse,
+        trusted=not fault,
+        reason=fault or _REASONS[winner],
+    )
 
 
 def _mean_square(values: np.ndarray, where: np.ndarray | bool = True) -> float:
@@ -197,18 +205,28 @@ def _unbiased(frame: Frame, result: Pass) -> _Maps:
     if scan.kind == "blur" or not (layer(scan.noise, Clipped) or layer(scan.noise, Rician)):
         return maps
     moved = np.empty((4, *result.image.shape), np.float32)
+    one_sided = NormalDist().inv_cdf(frame.level) / NormalDist().inv_cdf((1 + frame.level) / 2)
     for window, core, inner in frame.tiles:
-        parts = _signal(frame.observation(window).noise, *(each[window] for each in result[:3]))
+        noise = frame.observation(window).noise
+        parts = _signal(noise, *(each[window] for each in result[:3]), max(one_sided, 0.0))
         moved[:, *core] = np.asarray(parts)[:, *inner]
     return _Maps(*moved)
 
 
 @quick_jit
-def _signal(noise: Noise, mean: jax.Array, spread: jax.Array, margin: jax.Array) -> jax.Array:
-    steps = jnp.stack([0 * mean, -margin, margin, *(node * spread for node in _NODES)])
+def _signal(
+    noise: Noise, mean: jax.Array, spread: jax.Array, margin: jax.Array, one_sided: float
+) -> jax.Array:
+    below = margin
+    if rician := layer(noise, Rician):
+        # An empty pixel can be missed on one side only. This is near Feldman and Cousins' interval.
+        room = divide(rician.headroom(mean), margin)
+        below *= jnp.interp(room, jnp.array([one_sided, 2]), jnp.array([one_sided, 1]))
+    steps = jnp.stack([0 * mean, -below, margin, *(node * spread for node in _NODES)])
     image, lower, upper, *nodes = jax.lax.map(noise.signal, mean + steps)
     variance = sum(w * (x - image) ** 2 for w, x in zip(_NODE_WEIGHTS, nodes, strict=True))
-    reaches = jnp.maximum(image - lower, 0), jnp.maximum(upper - image, 0)
+    # Many true values lie just at the end of the range, which rounding must not leave out.
+    reaches = (jnp.maximum(each, 0) + 1e-5 for each in (image - lower, upper - image))
     return jnp.stack([image, *reaches, jnp.sqrt(variance / _NODE_WEIGHTS.sum())])
 
 

@@ -21,9 +21,9 @@ from ssluq.networks import (
     UNet,
     Unrolled,
 )
-from ssluq.observation import Batch
 from ssluq.noise import Striped
 from ssluq.noise.models import innermost, layer
+from ssluq.observation import Batch
 from ssluq.reconstruction import pairing, referee
 from ssluq.reconstruction.holdout import WITHHELD_SHARE, Sampler
 from ssluq.reconstruction.scans import LocalScan, Scan
@@ -32,15 +32,15 @@ from ssluq.training import Trainer
 
 METHODS = [name for name in methods.BY_NAME if name != "supervised"]
 _NEED_INDEPENDENT_NOISE = "noise2self", "ssdu", "neighbor2neighbor", "noise2score", "sure_score"
-_FEW_PHOTONS = 4
+_FEW_PHOTONS = 0.3
 # Measurements fix the coarse structure, so a prior's chains start at the level of a patch.
 _PATCH, _LEVELS = 6, 39
 _REASONS = {
     "paired": "each image was measured twice, and one measurement can test the other's estimate",
     "antithetic_r2r": "each pixel is measured. It follows the supervised loss as closely as SURE "
     "does, and stays bounded if the noise model is wrong",
-    "noise2self": "dim pixels hold only a few photons. Adding noise would depend on the exact shape of "
-    "such noise, and hiding pixels does not",
+    "noise2self": "most pixels hold no photon. Adding noise would depend on the exact "
+    "shape of such noise, and hiding pixels does not",
     "ssdu": "k-space is undersampled, and predicting hidden samples teaches a network to fill gaps",
     "equivariant_splitting": "some directions go unmeasured. Splitting with symmetries trains "
     "those, and its recorruption denoises the rest",
@@ -166,10 +166,10 @@ def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
 
 
 def _photons(scans: Sequence[Scan]) -> float:
-    """The variance of dim pixels over that of one photon, in the median file."""
+    """The mean variance over that of one photon, in the median file."""
     counts = []
     for scan in scans:
         gain = float(np.max(getattr(innermost(scan.noise), "gain", 0)))
         assert scan.noise_fit is not None
-        counts.append(np.nanquantile(scan.noise_fit.variances, 0.25) / gain**2 if gain else np.inf)
+        counts.append(np.nanmean(scan.noise_fit.variances) / gain**2 if gain else np.inf)
     return float(np.median(counts))

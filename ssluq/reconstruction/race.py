@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
 
 from ssluq import uq
 from ssluq.compiling import quick_jit
@@ -18,6 +20,18 @@ _SIDE = 256
 _LATTICES = 4
 # How far, in natural logarithms, a trained denoiser's error strays from Tweedie's.
 _TWEEDIE_SPREAD = 0.25
+_LEAST_SHARE = 0.8
+
+
+class _Blend(struct.PyTreeNode):
+    """An `Estimator` that goes only a `share` of the way from the input to another's result."""
+
+    other: Estimator
+    share: ArrayLike
+
+    def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
+        image = self.other(key, observation)
+        return image + (1 - self.share) * (observation.y - image) * observation.operator.mask
 
 
 class Outcome(NamedTuple):
@@ -60,9 +74,11 @@ def run(
             best = best if network_score < filter_score else other
         elif best.reason or (not other.reason and other.mse < best.mse):
             best = other
-    risks = best.result.risks
-    if not best.reason and best.mse > risks.noise + best.stderr:
-        best = best._replace(reason="Neither the network nor a filter improves on the input.")
+    # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
+    risks, winner_at = best.result.risks, best.estimator_at
+    share = max(risks.noise - risks.stein, 0) / (risks.misfit + 1e-30)
+    if not best.reason and share < _LEAST_SHARE:
+        best = entrant("blend", lambda window: _Blend(winner_at(window), np.float32(share)))
     return _hedged(frame, best) if best.reason else best
 
 

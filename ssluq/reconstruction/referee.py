@@ -67,12 +67,12 @@ class GaussianFilter(struct.PyTreeNode):
         stacked = jnp.stack([observation.y * measured, measured], -1)
         return jnp.moveaxis(_local_sums(stacked, self.width, reach), -1, 0)
 
-    def held_out(self, observation: Observation, guard: ArrayLike) -> jax.Array:
+    def held_out(self, observation: Observation, guard: Guard) -> jax.Array:
         """Every pixel's residual when it and its guard are left out of its own mean."""
-        guard = jnp.asarray(guard)
+        reach = jnp.asarray(guard)
         # What is left of a narrow filter outside a guard would be lost in rounding.
-        wide = GaussianFilter(jnp.maximum(self.width, (guard.min() + 1) / 2.5))
-        total, weight = wide._sums(observation, 5 * wide.width + 2) - wide._sums(observation, guard)
+        wide = GaussianFilter(jnp.maximum(self.width, (reach.min() + 1) / 2.5))
+        total, weight = wide._sums(observation, 5 * wide.width + 2) - wide._sums(observation, reach)
         residual = observation.y - total / jnp.maximum(weight, 1e-3)
         return _without_stripes(
             observation, residual, observation.operator.support & (weight > 1e-3)

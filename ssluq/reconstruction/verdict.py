@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from ssluq.compiling import quick_jit
-from ssluq.noise.models import layer
 from ssluq.noise import Striped
+from ssluq.noise.models import layer
 from ssluq.observation import Observation
 from ssluq.reconstruction.passes import Frame, Risks
 from ssluq.reconstruction.referee import GaussianFilter, Guard
@@ -56,7 +56,7 @@ class HeldOut:
             for kind, sums in self._sums.items():
                 labels = np.broadcast_to(strata[kind], counted.shape)[counted]
                 sums += [np.bincount(labels, excess**k, sums.shape[1]) for k in range(3)]
-            self._ripple.add(observation.y[inner], counted.all(-1), core)
+            self._ripple.add(np.asarray(observation.y)[inner], counted.all(-1), core)
 
     def overstated(self, mse: float) -> str:
         """Hidden pixels cannot be predicted to within less than their noise."""

@@ -16,7 +16,7 @@ MIN_BLOCKS = 8
 
 _MAX_PIXELS = 2**23  # Enough for a standard error under 0.1%.
 _MAX_MASKED_PIXELS = 2**20  # Each masked block costs a QR factorisation.
-_RUN = 16
+_RUN, _ROOMY_SIDE = 16, 128
 _CLIPPING_LIMITS = 0.2, 0.65  # Shares of a block; the correction worsens from one to the other.
 
 ClipRange = tuple[float | None, float | None]
@@ -28,7 +28,7 @@ class Blocks:
 
     Attributes:
       coefficients: (B, 64). For white noise, each one's square estimates the variance.
-      present: Which of those count (B, 64): not the mean, and fewer where pixels are missing.
+      present: Which of those count (B, 64): not the mean or the slopes, and fewer where pixels are missing.
       level: Mean intensity.
       clipped: Share of the pixels that are clipped.
       frame: The frame that the block is in.
@@ -129,11 +129,13 @@ def sample(images: np.ndarray, support: np.ndarray | None) -> Sample:
         raise InputError("No pixel is measured: all are NaN, infinite or outside the mask.")
 
     frames, height, width, count = images.shape
-    grid = frames, height // SIDE, width // SIDE
+    # A JPEG's own blocks have lost their fine detail, and so would seem to hold no noise.
+    shift = SIDE // 2 * (min(height, width) >= _ROOMY_SIDE)
+    grid = frames, (height - shift) // SIDE, (width - shift) // SIDE
     budget = (_MAX_PIXELS if measured.mean() > 0.99 else _MAX_MASKED_PIXELS) // (SIDE**2 * count)
     numbers = some(int(np.prod(grid)), max(budget, 1))
     frame, row, column = np.unravel_index(numbers, grid)
-    corners = SIDE * np.stack([row, column], 1)
+    corners = SIDE * np.stack([row, column], 1) + shift
     at = frame[:, None], corners[:, :1] + DOWN, corners[:, 1:] + ACROSS
     place = (corners + (SIDE - 1) / 2) / [height - 1, width - 1] * 2 - 1
     inside = measured[at]
@@ -217,5 +219,6 @@ def _transform(pixels: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, ..
         present[rows] = False
         coefficients[slots] = np.linalg.qr(columns, mode="r")[..., -1]
         present[slots] = True
-    present[:, 0] = False
+    # The mean is the image's own, and so are two slopes wherever it is shaded.
+    present[:, DOWN + ACROSS <= 1] = False
     return level, (coefficients * present).astype(np.float32), present

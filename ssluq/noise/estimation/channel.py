@@ -17,13 +17,16 @@ _MOST_TEXTURE = 0.9
 # The taps that are free: none, the nearest, those along a scanned line as well, and all.
 _WHITE, _NEAREST, _ANY = kernels.REACH < 0, kernels.REACH == 1, kernels.REACH > 0
 _SCANNED = _NEAREST | _ANY & (np.arange(kernels.QUADRANT)[:, None] == 0)
-_SMOOTH = Mixture(np.log(3), np.outer(*[[1, 0.5, 0.04, 0]] * 2))
+_BELL = np.array([1, 0.5, 0.04, 0])
+_SMOOTH = Mixture(np.array(np.log(3)), np.outer(_BELL, _BELL))
 # Grain passes for noise that is uneven or correlated. So for each block, a richer model must gain
 # this much log-likelihood times the share of texture. These are set on natural images.
 SHORT_GRAIN, _WIDE_GRAIN, _UNEVEN_GRAIN = 1.0, 1.0, 1.5
 # A short filter that changes the log variance by more than a little needs clear evidence. A wide
 # one can also mimic a faint, smooth image, which has no texture.
 _SMALL_CHANGE, _CLEAR_GRAIN, _WIDE_GAIN = 0.15, 2.5, 0.55
+# A filter would absorb the texture of the quieter blocks, unless that is tied closer to the rest.
+_NARROW_SPREAD = np.array(1.8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +36,14 @@ class ChannelFit:
     Attributes:
       sampling_error: The relative standard error of the mean variance that is due to chance.
       texture_error: That due to texture, which can only raise the estimate.
+      lenient: The fit before flat texture had a class, to which a louder file is noisier.
     """
 
     mixture: Mixture
     surface: Surface
     sampling_error: float = 0.0
     texture_error: float = 0.0
+    lenient: "ChannelFit | None" = None
 
     @property
     def uncertainty(self) -> float:
@@ -83,10 +88,13 @@ def fit(
         mix, variances = resurfaced(mix, variances, part)
         mix, _ = mixture.fit(mix, few, variances.at(few), _ANY & (mix.taps != 0), 10)
     mix, variances = resurfaced(mix, variances, many)
-    mix, lenient = mix._replace(strictness=np.ones(())), variances.at(blocks).mean()
+    mix, lenient = mix._replace(strictness=np.ones(())), ChannelFit(mix, variances)
     if not rayleigh:
         mix, variances = _constant_if_as_good(mix, few, variances)
     mix, doubt = _choose_correlation(mix, many, variances)
+    if (free := _ANY & (mix.taps != 0)).any():
+        whole, mix = many[many.whole], mix._replace(spread=_NARROW_SPREAD)
+        mix, _ = mixture.fit(mix, whole, variances.at(whole), free, 30)
     mix, variances = resurfaced(mix, variances, blocks)
 
     variance = variances.at(blocks)
@@ -99,9 +107,9 @@ def fit(
     # missing pixels alias more of it. The constants are set on natural images.
     seen = (not rayleigh) * texture * blocks.present[:, 1:].mean() ** -0.5
     # What only the strict model calls texture could still be noise.
-    doubt += max(np.log(lenient / variance.mean()), 0) / 4
+    doubt += max(np.log(lenient.surface.at(blocks).mean() / variance.mean()), 0) / 4
     sampling = np.linalg.norm(weight * (readings.variance - variance))
-    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt))
+    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt), lenient)
 
 
 def _constant_if_as_good(mix: Mixture, blocks: Blocks, found: Surface) -> tuple[Mixture, Surface]:
@@ -118,8 +126,12 @@ def _constant_if_as_good(mix: Mixture, blocks: Blocks, found: Surface) -> tuple[
 def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> tuple[Mixture, float]:
     """The mixture with the fewest taps that the blocks call for, and the doubt that is left."""
 
-    def fitted(start: Mixture, free: np.ndarray, part: Blocks, most: int = 25) -> tuple[Mixture, float]:
-        return mixture.fit(start._replace(strictness=last.strictness), part, variances.at(part), free, most)
+    def fitted(
+        start: Mixture, free: np.ndarray, part: Blocks, most: int = 25
+    ) -> tuple[Mixture, float]:
+        return mixture.fit(
+            start._replace(strictness=last.strictness), part, variances.at(part), free, most
+        )
 
     if blocks.whole.sum() < _MIN_WHOLE_BLOCKS:
         return fitted(last, _WHITE, blocks)[0], 0.0
@@ -130,7 +142,9 @@ def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> tu
         return float(mixture.read(mix, few, variances.at(few)).texture.mean())
 
     was_wide, doubt = last.taps[1:, 1:].any(), 0.0
-    best, cost = fitted(Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks)
+    best, cost = fitted(
+        Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks
+    )
     for free in (_NEAREST, _SCANNED):
         richer, lower = fitted(best, free, blocks)
         evidence = (cost - lower - 12) / (texture(best) * len(blocks))

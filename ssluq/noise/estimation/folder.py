@@ -121,6 +121,7 @@ def _disagreement(blocks: Blocks, pooled: ChannelFit | None) -> float:
     """
     if pooled is None or len(blocks) < MIN_BLOCKS:
         return 0.0 if pooled or len(blocks) < MIN_BLOCKS else np.inf
+    pooled = pooled.lenient or pooled
     readings, variance = pooled.read(blocks), pooled.surface.at(blocks)
     weight = readings.weight / 2 * (variance / (variance + 0.05 * variance.mean())) ** 2
     excess, texture = readings.variance / variance - 1, np.average(readings.texture, weights=weight)

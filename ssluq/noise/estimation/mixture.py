@@ -2,11 +2,11 @@
 
 Coefficient j of a block with noise variance v is normal with variance s · v · S_kj, where
 
-    S_kj = N_j + ρ_k q_kj N_j^γ.
+    S_kj = N_j + ρ_k q_kj.
 
 N is the noise's spectrum. Each block has an unknown class k: no texture, or one of strength ρ and
-falling spectrum q, which went through the noise's filter as far as γ says. Its factor s has an
-inverse gamma law with ν degrees of freedom, which allows for heavy tails and for error in v.
+falling spectrum q. Its factor s has an inverse gamma law with ν degrees of freedom, which allows
+for heavy tails and for error in v.
 
 What tells the two apart is that texture's strength varies widely between blocks, and noise's does
 not. The arrays are small and of many sizes, so this is NumPy: compiling would take longer.
@@ -21,7 +21,6 @@ from ssluq.noise.estimation import kernels
 from ssluq.noise.estimation.blocks import ACROSS, DOWN, Blocks
 
 _LOG_STRENGTHS = np.arange(-0.5, 11, 0.9)
-_STRENGTH_SPREAD = 2.6
 # Sharp edges alias, so their spectra level off as the sine does. Those of optical images do not.
 _SINES = np.sin(np.pi / 16 * np.stack([DOWN, ACROSS])) / np.sin(np.pi / 16)
 _SPECTRA = np.stack(
@@ -40,7 +39,7 @@ _STRICT_FREEDOM = 30
 _FLOOR = 0.02
 _TOLERABLE_TEXTURE = 0.06
 # Texture too faint to have a class still adds a percent to the noise, mostly at low frequencies.
-_WORTH = (1 / (1 + (0.9 / _FREQUENCY) ** 4)).astype(np.float32)
+_FAINT = (0.9 / _FREQUENCY) ** 4
 
 
 class Mixture(NamedTuple):
@@ -48,17 +47,18 @@ class Mixture(NamedTuple):
 
     `strictness` is 0 or 1, and is not fitted. At 0, ν may be small, so that a block shows its noise
     however wrong v is. At 1, a block that is louder than v has texture, however flat its spectrum.
+    Nor is `spread` fitted, which is the standard deviation of the texture's log strength.
     """
 
     log_scale: np.ndarray = np.zeros(())
     taps: np.ndarray = kernels.WHITE
-    filtering: np.ndarray = np.zeros(())
     log_freedom: np.ndarray = np.array(1.5)
     flat_logit: np.ndarray = np.array(-1.0)
     log_strength: np.ndarray = np.array(2.0)
     bends: np.ndarray = np.zeros(2)
     spectrum_logits: np.ndarray = np.zeros(len(_SPECTRA))
     strictness: np.ndarray = np.zeros(())
+    spread: np.ndarray = np.array(2.6)
 
     @property
     def freedom(self) -> float:
@@ -68,8 +68,7 @@ class Mixture(NamedTuple):
     def spectra(self) -> np.ndarray:
         """S, times the scale. Row 0 is the class with no texture."""
         noise = kernels.dct_spectrum(self.taps)
-        filtered = (noise + _FLOOR) ** special.expit(self.filtering)
-        texture = _TEXTURES * (filtered * np.exp(self.bends @ _BENDS))
+        texture = _TEXTURES * np.exp(self.bends @ _BENDS)
         return np.exp(self.log_scale) * (noise + texture) + _FLOOR
 
     @property
@@ -81,11 +80,12 @@ class Mixture(NamedTuple):
     @property
     def log_prior(self) -> np.ndarray:
         """Strengths are log-normal, and those under the weakest count as none."""
-        edges = special.ndtr((_LOG_STRENGTHS - 0.45 - self.log_strength) / _STRENGTH_SPREAD)
-        shares = special.expit(-self.flat_logit) * np.diff(edges, append=1)
-        weights = self.spectrum_shares
-        textured = np.outer(shares + 1e-5, weights).ravel()
-        return np.log(np.concatenate([[1 - shares.sum()], textured]))
+        edges = np.append(_LOG_STRENGTHS - 0.45, _LOG_STRENGTHS[-1] + 0.45)
+        above = special.ndtr((self.log_strength - edges) / self.spread)
+        above *= special.expit(-self.flat_logit)
+        # Lumping the tail into the strongest class would let even noise pass for texture.
+        textured = np.outer(1e-5 - np.diff(above), self.spectrum_shares).ravel()
+        return np.log(np.append(1 - above[0], textured))
 
 
 class Readings(NamedTuple):
@@ -158,12 +158,12 @@ def _gradient(
     return float(densities.sum()), Mixture(
         slope("log_scale"),
         taps,
-        slope("filtering"),
         np.exp(mixture.log_freedom) * np.sum(by_freedom - count / freedom) / 2,
         slope("flat_logit"),
         slope("log_strength"),
         np.array([slope("bends", step) for step in np.eye(2)]),
         shares - shares.sum() * mixture.spectrum_shares,
+        np.zeros(()),
         np.zeros(()),
     )
 
@@ -185,10 +185,10 @@ def fit(
         parts = zip(start, ends, ends[1:], strict=False)
         return Mixture(*(values[a:b].reshape(np.shape(like)) for like, a, b in parts))
 
-    stiffness = flat(0, 4.0**kernels.REACH * (kernels.REACH > 1), 0.25, 0.5, 0.25, 0.1, 4, 1, 0)
+    stiffness = flat(0, 4.0**kernels.REACH * (kernels.REACH > 1), 0.5, 0.25, 0.1, 4, 1, 0, 0)
     # Steps of about one standard error make the problem round enough for few iterations.
-    steps = (len(blocks) * flat(6, 60, 0.05, 0.1, 0.05, 0.1, 1, 0.05, 1) + stiffness) ** -0.5
-    steps *= flat(1, free_taps, free_taps.any(), 1, 1, 1, 1, 1, 0)
+    steps = (len(blocks) * flat(6, 60, 0.1, 0.05, 0.1, 1, 0.05, 1, 1) + stiffness) ** -0.5
+    steps *= flat(1, free_taps, 1, 1, 1, 1, 1, 0, 0)
     first, usual = flat(*start), flat(*Mixture())
 
     def objective(moves: np.ndarray) -> tuple[float, np.ndarray]:
@@ -215,7 +215,9 @@ def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:
     chances, share = _posterior(mixture, energy, present)[1], spectra[0] / spectra
     inverse, weights = (present * (chances @ each) for each in (share**2 / spectra, share**2))
     # The floor is taken back out, so that it does not pull the reading towards the model.
-    seen, expected = _WORTH * inverse * (energy - _FLOOR), _WORTH * (weights - _FLOOR * inverse)
+    noise = kernels.dct_spectrum(mixture.taps) ** 2 + 1e-6
+    worth = np.float32(noise / (noise + _FAINT))
+    seen, expected = worth * inverse * (energy - _FLOOR), worth * (weights - _FLOOR * inverse)
     weight = expected.sum(1, dtype=float) + 1e-12
     texture = 1 - (present * (chances @ share**3)).sum(1) / (weights.sum(1) + 1e-12)
     # The model of texture is rough, and its error does not average out. So blocks in quiet places

@@ -63,9 +63,9 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
         )
     pairs = list(zip(fits, file.channels, strict=True))
     readings = [fit.read(blocks) if fit and len(blocks) else None for fit, blocks in pairs]
-    curves = _curves(file, fits, readings)
+    levels, variances = _curves(file, fits, readings)
     used, is_given = _with_given(file, fits, given)
-    uncertainty = np.mean([fit.uncertainty for fit in fits if fit] or 0)
+    uncertainty = float(np.mean([fit.uncertainty for fit in fits if fit] or 0))
     surfaces, as_recorded, doubt = _allow_for_clipping(file, used, is_given)
     uncertainty = 0.0 if is_given and given.is_whole else float(np.hypot(uncertainty, doubt))
 
@@ -86,7 +86,8 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
     return NoiseFit(
         noise.replace(uncertainty=uncertainty),
         "; ".join([words, *clauses]) + ".",
-        *curves,
+        levels,
+        variances,
         _autocorrelation(fits, readings),
         file.clip_range,
         file.clipped_fraction,

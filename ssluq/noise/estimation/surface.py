@@ -46,7 +46,7 @@ class Surface:
         return np.polyval(self.curve[::-1], level - self.centre)
 
     def factor(self, blocks: Blocks) -> np.ndarray:
-        places = np.exp(legendre.legval2d(*blocks.place.T, self.places))
+        places = np.exp(legendre.legval2d(blocks.place[:, 0], blocks.place[:, 1], self.places))
         return places * self.frames[blocks.frame % len(self.frames)]
 
     def at(self, blocks: Blocks) -> np.ndarray:
@@ -123,13 +123,14 @@ def choose(
 def _fit(
     form: _Form, blocks: Blocks, measured: np.ndarray, weight: np.ndarray
 ) -> tuple[Surface, float]:
-    """The likeliest surface of this form for gamma readings, by Fisher scoring; and its deviance."""
+    """The likeliest such surface for gamma readings, by Fisher scoring; and its deviance."""
     terms, is_rician, degree = form
     mean, centre = np.average([measured, blocks.level], 1, weight)
     units = mean / (blocks.level.std() + 1e-30) ** np.arange(terms)
     orders = np.add.outer(*[np.arange(degree + 1)] * 2)
     free = (orders > 0) & (orders <= degree)
-    design = legendre.legvander2d(*blocks.place.T, [degree] * 2)[:, free.ravel()]
+    down, across = blocks.place.T
+    design = legendre.legvander2d(down, across, [degree] * 2)[:, free.ravel()]
     # The prior keeps the polynomial tame where no block is, and the slack stops the darkest blocks
     # from ruling the fit.
     stiffness, slack = np.r_[np.full(terms, 1e-6), orders[free] ** 2], 0.05 * mean
