@@ -32,14 +32,14 @@ from ssluq.training import Trainer
 
 METHODS = [name for name in methods.BY_NAME if name != "supervised"]
 _NEED_INDEPENDENT_NOISE = "noise2self", "ssdu", "neighbor2neighbor", "noise2score", "sure_score"
-_FEW_PHOTONS = 0.3
+_FEW_PHOTONS = 4
 # Measurements fix the coarse structure, so a prior's chains start at the level of a patch.
 _PATCH, _LEVELS = 6, 39
 _REASONS = {
     "paired": "each image was measured twice, and one measurement can test the other's estimate",
     "antithetic_r2r": "each pixel is measured. It follows the supervised loss as closely as SURE "
     "does, and stays bounded if the noise model is wrong",
-    "noise2self": "most pixels hold no photon. Adding noise would depend on the exact "
+    "noise2self": "pixels hold only a few photons. Adding noise would depend on the exact "
     "shape of such noise, and hiding pixels does not",
     "ssdu": "k-space is undersampled, and predicting hidden samples teaches a network to fill gaps",
     "equivariant_splitting": "some directions go unmeasured. Splitting with symmetries trains "

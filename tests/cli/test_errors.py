@@ -16,6 +16,7 @@ def files(tmp_path, monkeypatch):
     image = random.normal(size=(64, 64))
     np.save("image.npy", image)
     np.save("nan.npy", np.where(image > 2, np.nan, image))
+    np.save("void.npy", np.nan * image)
     np.save("constant.npy", np.ones((64, 64)))
     np.save("tiny.npy", image[:8, :8])
     np.save("cube.npy", random.normal(size=(64, 64, 20)))
@@ -44,7 +45,10 @@ def files(tmp_path, monkeypatch):
         ("study --workdir=out --signals=tiny.npy", "tiny.npy: holds 8 signals"),
         ("study --workdir=out extra", "unexpected argument"),
         ("reconstruct --output=out --input=none.png", "none.png: no such file"),
-        ("reconstruct --output=out --input=nan.npy", "nan.npy: has NaN"),
+        ("reconstruct --output=out --input=void.npy", "void.npy: has only NaN"),
+        ("reconstruct --output=out --input=image.npy --gain=0", "--gain must be positive"),
+        ("reconstruct --output=out --input=image.npy --steps=0", "--steps must be positive"),
+        ("reconstruct --output=out --input=image.npy --operator=mri --gain=2", "does not apply"),
         ("reconstruct --output=out --input=cut.npy", "cut.npy: cannot be read"),
         ("reconstruct --output=out --input=constant.npy", "constant.npy: is constant"),
         ("reconstruct --output=out --input=tiny.npy", "tiny.npy: has frames of (8, 8)"),

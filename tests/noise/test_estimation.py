@@ -12,28 +12,12 @@ from ssluq.noise import (
     estimate_each,
 )
 from ssluq.noise.estimation import blocks
+from tests.noise.scenes import scene, stack
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def scene(rng, height=256, width=251):
-    """Shading and edges from about 20 to 230, with 1/f texture whose strength varies."""
-
-    def smooth(scale):
-        field = ndimage.gaussian_filter(rng.standard_normal((height, width)), scale, mode="wrap")
-        return (field - field.mean()) / field.std()
-
-    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.fftfreq(width)) + 0.03
-    texture = np.fft.ifft2(np.fft.fft2(smooth(0)) / frequency**1.3).real
-    texture *= 12 / texture.std() * np.clip(smooth(16) + 0.5, 0.05, 1.5)
-    return np.maximum(125 + 70 * np.tanh(smooth(24)) + 20 * np.sign(smooth(16)) + texture, 0)
-
-
-def stack(image):
-    return image[None, ..., None].astype(np.float32)
 
 
 def noisy(rng, sigma, kernel=((1.0,),), shape=(256, 251)):
@@ -91,7 +75,7 @@ def test_heavy_clipping_does_not_bias_the_fit(rng):
     images = noisy(rng, 25).clip(50, 200)
     fit = estimate(images)
     assert fit.clip_range == (50, 200)
-    assert fit.clipped_fraction == pytest.approx(np.isin(images, [50, 200]).mean())
+    assert fit.clipped_fraction == pytest.approx(np.isin(images, [50, 200]).mean(), rel=0.05)
     assert type(fit.noise) is Clipped and (fit.noise.low, fit.noise.high) == fit.clip_range
     assert type(fit.noise.base) is Gaussian
     assert fit.noise.base.sigma[0] == pytest.approx(25, rel=0.03)

@@ -3,7 +3,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssluq.noise import Correlated, Gaussian, Poisson, PoissonGaussian
+from ssluq.noise import (
+    Correlated,
+    Gaussian,
+    Mixed,
+    Poisson,
+    PoissonGaussian,
+    Quadratic,
+    Rician,
+    Striped,
+    Varying,
+)
 
 CLEAN = jnp.linspace(2.0, 9.0, 5 * 4 * 2).reshape(5, 4, 2)
 KERNEL = jnp.array([[0.0, 1.0, 0.5], [2.0, 3.0, 0.0], [0.0, -1.0, 0.0]])
@@ -13,6 +23,9 @@ MODELS = {
     "many photons": Poisson(1e-4),
     "poisson-gaussian": PoissonGaussian(jnp.array([0.0, 2.0]), 1.5, 1.0),
     "correlated": Correlated(PoissonGaussian(0.5, 1.0), KERNEL),
+    "mixed": Mixed(Gaussian(2.0), jnp.array([[1.0, 0.0], [0.6, 0.8]])),
+    "striped": Striped(Gaussian(1.0), 0.7, 0.4),
+    "varying": Varying(Poisson(0.5), np.arange(1.0, 9).reshape(2, 2, 2)),
 }
 
 
@@ -47,6 +60,20 @@ def test_variance_of_a_noisy_value_is_unbiased_even_below_the_offset():
     rng = np.random.default_rng(0)
     noisy = 1 + 2 * rng.poisson((clean - 1) / 2) + rng.normal(0, 3, clean.shape)
     assert noise.variance(noisy).mean() == pytest.approx(10, 0.01)
+
+
+def test_speckle_has_an_unbiased_variance():
+    noisy = 10 * np.random.default_rng(0).gamma(4, 1 / 4, 200_000)
+    assert Quadratic(0.0, 0.0, 1 / 4).variance(noisy).mean() == pytest.approx(25, rel=0.01)
+
+
+@pytest.mark.parametrize("signal", [0.0, 2.0, 5.0, 40.0])
+def test_rician_noise_matches_simulated_magnitudes(signal):
+    real, imaginary = 2 * np.random.default_rng(0).normal(size=(2, 400_000))
+    noise, y = Rician(Gaussian(2.0)), np.hypot(signal + real, imaginary)
+    assert noise.variance(y).mean() == pytest.approx(y.var(), rel=0.035)
+    assert noise.std(y.mean()) == pytest.approx(y.std(), rel=0.01)
+    assert noise.signal(y.mean()) == pytest.approx(signal, abs=0.03 if signal else 0.2)
 
 
 def test_changing_sigma_does_not_recompile():

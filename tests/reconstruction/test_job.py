@@ -1,15 +1,18 @@
 """`ssluq reconstruct` from files to files, on one noisy image."""
 
+import itertools
 import json
 import shutil
 import subprocess
 import sys
+import types
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from PIL import Image
 
 from ssluq import reconstruction
 from ssluq.cli.main import main
@@ -110,15 +113,62 @@ def test_training_resumes_after_a_kill(denoised, tmp_path, monkeypatch):
     assert rounds == list(range(1, timed.ROUNDS + 1))
 
 
-def test_a_collapse_to_the_identity_is_caught(denoised, tmp_path, capsys):
+def test_a_filter_stands_in_for_a_network_that_returns_its_input(denoised, tmp_path):
     model = reconstruction.TrainedModel.load(denoised[1] / "model")
     model.nets[:] = jax.tree.map(np.zeros_like, model.nets)
     model.save(tmp_path / "blank")
     reconstruct(
         f"--input={denoised[0]}", f"--output={tmp_path / 'out'}", f"--model={tmp_path / 'blank'}"
     )
-    assert "collapsed to the identity" in capsys.readouterr().out
-    assert pd.read_csv(tmp_path / "out/summary.csv").mse[0] == pytest.approx(SIGMA**2, rel=0.05)
+    (row,) = pd.read_csv(tmp_path / "out/summary.csv").itertuples()
+    assert row.verdict == "trusted" and "a filter beat the network" in row.reason
+    assert row.input_mse == pytest.approx(SIGMA**2, rel=0.05)
+    assert assert_honest(tmp_path / "out", "=a<b>", denoised[2], tifffile.imread, "tif") < 2e6
+
+
+def test_a_jpeg_is_untrusted_and_still_improved(denoised, tmp_path, capsys):
+    noisy, truth = tifffile.imread(denoised[0]) / 160, denoised[2] / 160
+    Image.fromarray(noisy.round().astype(np.uint8)).save(tmp_path / "a.jpg", quality=50)
+    output = tmp_path / "out"
+    reconstruct(
+        f"--input={tmp_path / 'a.jpg'}", f"--output={output}", f"--model={denoised[1] / 'model'}"
+    )
+    (row,) = pd.read_csv(output / "summary.csv").itertuples()
+    assert row.verdict == "untrusted" and "JPEG" in row.reason
+    assert np.isnan([row.mse, row.mse_stderr, row.mse_bound, row.psnr, row.input_mse]).all()
+    assert row.reason in capsys.readouterr().out
+    assert row.reason in (output / "report.html").read_text(encoding="utf-8")
+    (written,) = output.glob("*.tif")
+    before = np.mean((np.asarray(Image.open(tmp_path / "a.jpg")) - truth) ** 2)
+    assert np.mean((tifffile.imread(written) - truth) ** 2) < 0.9 * before
+
+
+def test_a_wrong_sigma_huge_values_and_a_missing_border_do_no_harm(denoised, tmp_path, capsys):
+    noisy, truth, unit = tifffile.imread(denoised[0]).astype(np.float32), denoised[2], 1e16
+    noisy[:20] = np.nan
+    np.save(tmp_path / "a.npy", unit * noisy)
+    reconstruct(
+        f"--input={tmp_path / 'a.npy'}",
+        f"--output={tmp_path / 'out'}",
+        f"--model={denoised[1] / 'model'}",
+        f"--sigma={1.2 * unit * SIGMA}",
+    )
+    assert "contradict the given sigma" in capsys.readouterr().out
+    image = np.load(tmp_path / "out/a_reconstruction.npy") / unit
+    assert np.isnan(image[:20]).all()
+    estimate = pd.read_csv(tmp_path / "out/summary.csv").mse[0] / unit**2
+    assert estimate == pytest.approx(np.mean((image - truth)[20:] ** 2), rel=0.3)
+
+
+def test_steps_repeat_exactly_whatever_the_clock_says(denoised, monkeypatch):
+    scans, weights = reconstruction.image_scans({"a": tifffile.imread(denoised[0])}), []
+    for tick in (1e-3, 1e3):
+        clock = types.SimpleNamespace(monotonic=itertools.count(0, tick).__next__)
+        monkeypatch.setattr(timed, "time", clock)
+        model = reconstruction.fit(scans, steps=40)
+        assert model.history[:, -1, 0].tolist() == [40, 40]
+        weights.append(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(model.nets)]))
+    np.testing.assert_array_equal(*weights)
 
 
 def test_a_damaged_model_is_refused(denoised, tmp_path, capsys):

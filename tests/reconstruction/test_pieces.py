@@ -8,6 +8,7 @@ from scipy import ndimage
 from ssluq import InputError, methods, networks, noise, operators, reconstruction
 from ssluq.reconstruction import fitting, plan
 from ssluq.reconstruction.holdout import Holdout, Sampler
+from ssluq.reconstruction.scans import in_one_form
 from ssluq.reconstruction.tiling import tiles
 
 RANDOM = np.random.default_rng(0)
@@ -84,7 +85,7 @@ def test_files_with_unlike_noise_get_one_form_with_their_own_variances():
         "gaussian": ramp + 5 * RANDOM.normal(size=ramp.shape),
         "poisson": 1000 * RANDOM.poisson(ramp),
     }
-    gaussian, poisson = reconstruction.image_scans(files)
+    gaussian, poisson = in_one_form(reconstruction.image_scans(files))
     assert jax.tree.structure(gaussian.noise) == jax.tree.structure(poisson.noise)
     for scan, expected in ((gaussian, 25), (poisson, 1e6 * ramp.mean())):
         variance = scan.observation(0).noise_variance * scan.units.scale**2
@@ -97,7 +98,7 @@ def test_the_default_follows_the_operator_and_the_noise():
     def chosen(values, **options):
         return plan.choose(reconstruction.image_scans({"a": values}, **options), 1).trainer
 
-    assert chosen(RANDOM.poisson(50 * ramp)).method == methods.SURE()
+    assert chosen(RANDOM.poisson(50 * ramp)).method == methods.AntitheticR2R()
     assert isinstance(chosen(RANDOM.poisson(ramp)).network, networks.FilterBank)
     masked = chosen(ramp, mask=RANDOM.random(ramp.shape) < 0.5, sigma=0.1)
     assert isinstance(masked.method, methods.EquivariantSplitting)
@@ -117,6 +118,40 @@ def test_a_tall_matrix_shows_its_own_noise_level():
     ys = RANDOM.normal(size=(200, 10)) @ a.T + 0.3 * RANDOM.normal(size=(200, 30))
     (scan,) = reconstruction.operator_scans({"a": ys}, operators.matrix(a))
     assert scan.noise.sigma == pytest.approx(0.3, rel=0.04)
+    right, wrong = (
+        reconstruction.operator_scans({"a": ys}, operators.matrix(a), sigma)[0]
+        for sigma in (0.3, 0.36)
+    )
+    assert (right.noise.sigma, right.remarks) == (0.3, ())
+    assert wrong.noise.sigma == scan.noise.sigma and "contradict" in wrong.remarks[0]
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e20])
+def test_a_given_sigma_is_checked_against_k_space(unit):
+    image = np.pad(np.full((20, 20, 1), 30.0), ((22, 22), (22, 22), (0, 0)))
+    maps = np.full((64, 64, 2), np.sqrt(0.5) + 0j)
+    kspace = np.fft.fftshift(np.fft.fft2(image * maps, axes=(0, 1), norm="ortho"), (0, 1))
+    kspace = np.complex64(unit * (kspace + RANDOM.normal(size=(64, 64, 2, 2)) @ [1, 1j]))
+    right, wrong = (
+        reconstruction.mri_scan("a", kspace, maps=maps, sigma=unit * sigma) for sigma in (1, 2)
+    )
+    assert not right.remarks and "contradict" in wrong.remarks[0]
+    variances = [float(scan.observation(0).noise_variance) for scan in (right, wrong)]
+    assert variances[0] > 0 and variances[1] == pytest.approx(variances[0], rel=0.2)
+
+
+def test_a_measured_kernel_loses_its_offset():
+    exact = operators.gaussian_kernel(1.0)
+    measured = np.pad(1000 * np.asarray(exact), 6) + 100
+    scan = scan_of((64, 64), kernel=measured)
+    np.testing.assert_allclose(scan.kernel, np.pad(exact, 6), atol=1e-5)
+    assert "offset of 100" in scan.remarks[0]
+
+
+def test_training_windows_have_room_to_move_in_a_small_image():
+    scans = [scan_of((96, 96))]
+    windows = fitting._windows(scans, Holdout.choose(scans), 0)
+    assert len({windows.draw(RANDOM).window[0].start for _ in range(200)}) > 16
 
 
 def scans_of(kind):

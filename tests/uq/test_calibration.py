@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import circulant
 
-from ssluq import Batch, Observation, linalg, operators, uq
+from ssluq import Batch, Observation, operators, uq
 from ssluq.data import piecewise_smooth
 from ssluq.groups import Flips, Group, Shifts
 from ssluq.noise import Gaussian
@@ -37,7 +37,7 @@ def wiener(key, observation):
     a = observation.operator.a * observation.operator.support[:, None]
     gram = a @ PRIOR @ a.T + observation.noise_variance * jnp.eye(len(a))
     y = jnp.where(observation.operator.mask, observation.y, 0)
-    return PRIOR @ a.T @ (linalg.inverse(gram) @ y)
+    return PRIOR @ a.T @ (jnp.linalg.inv(gram) @ y)
 
 
 @functools.cache

@@ -6,7 +6,8 @@ from scipy import ndimage
 _DARKEST = 0.06
 _LEAST_PIXELS = 400
 # The weights of a pixel's neighbours. Its own value has no part in choosing it.
-_AROUND = np.outer(*[[1.0, 3, 4, 3, 1]] * 2) * np.pad([[0]], 2, constant_values=1)
+_BELL = np.array([1.0, 3, 4, 3, 1])
+_AROUND = np.outer(_BELL, _BELL) * np.pad([[0]], 2, constant_values=1)
 
 
 def rayleigh_sigma(blocks: np.ndarray) -> float:

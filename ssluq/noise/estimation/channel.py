@@ -25,7 +25,7 @@ SHORT_GRAIN, _WIDE_GRAIN, _UNEVEN_GRAIN = 1.0, 1.0, 1.5
 # A short filter that changes the log variance by more than a little needs clear evidence. A wide
 # one can also mimic a faint, smooth image, which has no texture.
 _SMALL_CHANGE, _CLEAR_GRAIN, _WIDE_GAIN = 0.15, 2.5, 0.55
-# A filter would absorb the texture of the quieter blocks, unless that is tied closer to the rest.
+# The noise would absorb the texture of the quieter blocks, unless that is tied closer to the rest.
 _NARROW_SPREAD = np.array(1.8)
 
 
@@ -92,9 +92,9 @@ def fit(
     if not rayleigh:
         mix, variances = _constant_if_as_good(mix, few, variances)
     mix, doubt = _choose_correlation(mix, many, variances)
-    if (free := _ANY & (mix.taps != 0)).any():
-        whole, mix = many[many.whole], mix._replace(spread=_NARROW_SPREAD)
-        mix, _ = mixture.fit(mix, whole, variances.at(whole), free, 30)
+    free, mix = _ANY & (mix.taps != 0), mix._replace(spread=_NARROW_SPREAD)
+    last = many[many.whole] if free.any() else many
+    mix, _ = mixture.fit(mix, last, variances.at(last), free, 30)
     mix, variances = resurfaced(mix, variances, blocks)
 
     variance = variances.at(blocks)
@@ -109,7 +109,9 @@ def fit(
     # What only the strict model calls texture could still be noise.
     doubt += max(np.log(lenient.surface.at(blocks).mean() / variance.mean()), 0) / 4
     sampling = np.linalg.norm(weight * (readings.variance - variance))
-    return ChannelFit(mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt), lenient)
+    return ChannelFit(
+        mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt), lenient
+    )
 
 
 def _constant_if_as_good(mix: Mixture, blocks: Blocks, found: Surface) -> tuple[Mixture, Surface]:

@@ -11,7 +11,7 @@ from ssluq.noise.estimation.blocks import Blocks
 from ssluq.noise.estimation.channel import ChannelFit
 from ssluq.noise.estimation.surface import Surface
 
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS, _UNSEEN_TEXTURE = 3, 0.03
 # No calibration is better than this, in the mean variance and in its shape.
 _LEVEL_SLACK, _SHAPE_SLACK = 0.01, 0.1
 
@@ -73,7 +73,8 @@ def checked(given: Surface, fit: ChannelFit, blocks: Blocks) -> ChannelFit | Non
     ratio = stated.mean() / found.mean()
     misshapen = np.std(stated / stated.mean() - found / found.mean())
     # Texture can only raise the estimate, so it excuses a lower value and not a higher one.
-    if is_contradicted(ratio, fit.sampling_error if ratio > 1 else fit.uncertainty):
+    error = fit.sampling_error if ratio > 1 else np.hypot(fit.uncertainty, _UNSEEN_TEXTURE)
+    if is_contradicted(ratio, error):
         return None
     if misshapen > _SHAPE_SLACK + _STANDARD_ERRORS * fit.uncertainty:
         return None

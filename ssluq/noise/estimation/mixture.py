@@ -37,7 +37,7 @@ _BENDS = np.stack([np.log(_FREQUENCY) - np.log(0.75), 0.75**2 - _FREQUENCY**2])
 _STRICT_FREEDOM = 30
 # Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
 _FLOOR = 0.02
-_TOLERABLE_TEXTURE = 0.06
+_TOLERABLE_TEXTURE = 0.02
 # Texture too faint to have a class still adds a percent to the noise, mostly at low frequencies.
 _FAINT = (0.9 / _FREQUENCY) ** 4
 
