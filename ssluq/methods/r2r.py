@@ -5,11 +5,11 @@ import math
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
 from ssluq.methods.base import Method, average
 from ssluq.metrics import masked_mean, mse
 from ssluq.networks import Net
+from ssluq.noise.models import local_mean
 from ssluq.observation import Observation
 
 
@@ -61,10 +61,9 @@ class AntitheticR2R(Method):
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         noise_key, split_key = jax.random.split(key)
         y, operator, noise = observation.y, observation.operator, observation.noise
-        mean = nn.avg_pool(y, (3, 3), padding="SAME", count_include_pad=False) if y.ndim == 3 else y
-        std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, mean), 0))
+        std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, local_mean(y)), 0))
         eta = std * noise.colour(jax.random.rademacher(noise_key, y.shape, y.dtype))
-        if not operator.complete:
+        if self.share and not operator.complete:
             observation = observation.without(operator.split(split_key, self.share))
 
         def error(eta: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import linen as nn
 from flax import struct
 from jax.typing import ArrayLike
 
@@ -172,6 +173,11 @@ class Wrapper(Noise):
     @property
     def is_independent(self) -> bool:
         return self.base.is_independent
+
+
+def local_mean(y: jax.Array) -> jax.Array:
+    """A rough estimate of an image's mean, over 3 × 3 pixels. Other signals are their own."""
+    return nn.avg_pool(y, (3, 3), padding="SAME", count_include_pad=False) if y.ndim == 3 else y
 
 
 def layer[N: Noise](noise: Noise, kind: type[N]) -> N | None:

@@ -18,8 +18,8 @@ from ssluq.reconstruction.tiling import Window
 
 _SIDE = 256
 _LATTICES = 4
-# How far, in natural logarithms, a trained denoiser's error strays from Tweedie's.
-_TWEEDIE_SPREAD = 0.25
+# A tuned denoiser's error is a little over Tweedie's, and strays by this much in its logarithm.
+_TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.15, 0.18
 _LEAST_SHARE = 0.8
 
 
@@ -67,12 +67,13 @@ def run(
         return Outcome(name, estimator_at, result, mse, stderr, reason)
 
     best = entrant("network", network_at)
-    network_score, filter_score = _scores((network_at(window), plain), sample, guard)
-    if best.reason or not network_score < filter_score:
-        other = entrant("filter", lambda _: plain)
+    rival = plain if best.reason else referee.least_error_filter(sample)
+    network_rank, filter_rank = _ranks((network_at(window), rival), sample, guard)
+    if best.reason or not network_rank < filter_rank:
+        other = entrant("filter", lambda _: rival)
         if best.reason and other.reason:
-            best = best if network_score < filter_score else other
-        elif best.reason or (not other.reason and other.mse < best.mse):
+            best = best if network_rank < filter_rank else other
+        elif best.reason or (not other.reason and other.result.risks.sure < best.result.risks.sure):
             best = other
     # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
     risks, winner_at = best.result.risks, best.estimator_at
@@ -89,13 +90,13 @@ def middle(frame: Frame) -> Window:
 
 
 @functools.partial(quick_jit, static_argnums=2)
-def _scores(
+def _ranks(
     estimators: tuple[Estimator, ...], observation: Observation, guard: referee.Guard
 ) -> list[jax.Array]:
     count = int(np.clip(_SIDE**2 // observation.y[..., 0].size, 1, _LATTICES))
     keys = jax.random.split(jax.random.key(0), count)
     return [
-        jax.vmap(functools.partial(referee.score, each, observation=observation, guard=guard))(
+        jax.vmap(functools.partial(referee.rank, each, observation=observation, guard=guard))(
             keys
         ).mean()
         for each in estimators
@@ -115,7 +116,7 @@ def _estimate(risks: Risks, uncertainty: float) -> tuple[float, float]:
     log_density = -(((errors - risks.sure) / stderr) ** 2) / 2
     if risks.stein > 0:
         # Heavy tails let SURE overrule it for a denoiser that is far from the posterior mean.
-        strays = np.log(errors / risks.stein) / _TWEEDIE_SPREAD
+        strays = np.log(errors / risks.stein / _TWEEDIE_RATIO) / _TWEEDIE_SPREAD
         log_density -= 2.5 * np.log1p(strays**2 / 4) + np.log(errors)
     weights = np.exp(log_density - log_density.max())
     mean = np.average(errors, weights=weights)

@@ -23,7 +23,7 @@ from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
 
 Guard = tuple[int, int]
-WIDTHS = np.geomspace(0.45, 6, 16, dtype=np.float32)
+WIDTHS = np.geomspace(0.35, 6, 24, dtype=np.float32)
 # A lag is guarded if it correlates this much, and by this share of the strongest lag.
 _WEAKEST, _WEAKEST_SHARE = 0.03, 0.2
 
@@ -97,6 +97,19 @@ def tuned_filter(observation: Observation, guard: Guard) -> GaussianFilter:
     return GaussianFilter(jnp.asarray(WIDTHS)[jnp.argmin(errors)])
 
 
+@quick_jit
+def least_error_filter(observation: Observation) -> GaussianFilter:
+    """The filter of least estimated error. It is narrower, since it also has the pixel itself."""
+    errors = jax.lax.map(
+        lambda width: _error(GaussianFilter(width), jax.random.key(0), observation), WIDTHS
+    )
+    return GaussianFilter(jnp.asarray(WIDTHS)[jnp.argmin(errors)])
+
+
+def _error(estimator: Estimator, key: jax.Array, observation: Observation) -> jax.Array:
+    return AntitheticR2R(share=0.0).loss(functools.partial(estimator, key), key, observation)  # type: ignore[arg-type]
+
+
 def score(
     estimator: Estimator, key: jax.Array, observation: Observation, guard: Guard
 ) -> jax.Array:
@@ -132,5 +145,5 @@ def rank(estimator: Estimator, key: jax.Array, observation: Observation, guard: 
     good as a filter. That takes the noise's size. But no error is negative, so a flaw in the model
     can earn a network no more than an honest one's error, and `score` charges it for the rest.
     """
-    error = AntitheticR2R().loss(functools.partial(estimator, key), key, observation)  # type: ignore[arg-type]
-    return score(estimator, key, observation, guard) + jnp.maximum(error, 0)
+    error = jnp.maximum(_error(estimator, key, observation), 0)
+    return score(estimator, key, observation, guard) + error

@@ -72,6 +72,8 @@ def test_rician_noise_matches_simulated_magnitudes(signal):
     real, imaginary = 2 * np.random.default_rng(0).normal(size=(2, 400_000))
     noise, y = Rician(Gaussian(2.0)), np.hypot(signal + real, imaginary)
     assert noise.variance(y).mean() == pytest.approx(y.var(), rel=0.035)
+    weight = noise.stein_weight(y, np.full_like(y, y.mean()))
+    assert np.mean(weight * np.cos(y)) == pytest.approx(np.cov(y, np.sin(y))[0, 1], abs=0.02)
     assert noise.std(y.mean()) == pytest.approx(y.std(), rel=0.01)
     assert noise.signal(y.mean()) == pytest.approx(signal, abs=0.03 if signal else 0.2)
 

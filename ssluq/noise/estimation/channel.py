@@ -12,11 +12,14 @@ from ssluq.noise.estimation.surface import Surface
 # Models are chosen on a sample of the blocks, and then fitted to more.
 _CHOOSING, _FITTING = 1024, 8192
 _MIN_WHOLE_BLOCKS = 32
-_MOST_TEXTURE = 0.9
+_MOST_TEXTURE, _LINE_SHARE = 0.9, 0.85
+# The error of the variance that remains on large real images.
+_LEAST_ERROR = 0.006
 
 # The taps that are free: none, the nearest, those along a scanned line as well, and all.
 _WHITE, _NEAREST, _ANY = kernels.REACH < 0, kernels.REACH == 1, kernels.REACH > 0
-_SCANNED = _NEAREST | _ANY & (np.arange(kernels.QUADRANT)[:, None] == 0)
+_SCANNED = _ANY & (np.arange(kernels.QUADRANT)[:, None] == 0)
+_ACROSS, _DOWN = _NEAREST & _SCANNED, _NEAREST & ~_SCANNED
 _BELL = np.array([1, 0.5, 0.04, 0])
 _SMOOTH = Mixture(np.array(np.log(3)), np.outer(_BELL, _BELL))
 # Grain passes for noise that is uneven or correlated. So for each block, a richer model must gain
@@ -99,7 +102,7 @@ def fit(
 
     variance = variances.at(blocks)
     readings = mixture.read(mix, blocks, variance)
-    weight = readings.weight / (readings.weight @ variance)
+    weight = readings.quiet_weight / (readings.quiet_weight @ variance)
     texture = np.sum(weight * variance * readings.texture)
     if texture > _MOST_TEXTURE or variance.mean() < (1e-5 * np.ptp(blocks.level)) ** 2:
         return None
@@ -110,7 +113,7 @@ def fit(
     doubt += max(np.log(lenient.surface.at(blocks).mean() / variance.mean()), 0) / 4
     sampling = np.linalg.norm(weight * (readings.variance - variance))
     return ChannelFit(
-        mix, variances, float(sampling), float(0.15 * seen + seen**2 + doubt), lenient
+        mix, variances, float(sampling), float(np.hypot(_LEAST_ERROR, 0.15 * seen + seen**2 + doubt)), lenient
     )
 
 
@@ -147,11 +150,15 @@ def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> tu
     best, cost = fitted(
         Mixture() if was_wide else last._replace(taps=kernels.WHITE), _WHITE, blocks
     )
-    for free in (_NEAREST, _SCANNED):
-        richer, lower = fitted(best, free, blocks)
+    for stage in ((_ACROSS, _DOWN, _NEAREST), (_SCANNED,)):
+        *lines, both = (fitted(best, free | _ANY & (best.taps != 0), blocks) for free in stage)
+        line = min(lines, key=lambda each: each[1], default=both)
+        # Electronics correlate along one axis. A little correlation along both is mostly grain.
+        is_line = cost - line[1] > _LINE_SHARE * (cost - both[1])
+        richer, lower = line if is_line else both
         evidence = (cost - lower - 12) / (texture(best) * len(blocks))
         change = abs(float(richer.log_scale - best.log_scale))
-        if evidence < (SHORT_GRAIN if change < _SMALL_CHANGE else _CLEAR_GRAIN):
+        if evidence < (SHORT_GRAIN if is_line and change < _SMALL_CHANGE else _CLEAR_GRAIN):
             doubt = change / 2 * (evidence > SHORT_GRAIN)
             break
         best, cost = richer, lower

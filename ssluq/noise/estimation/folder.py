@@ -82,15 +82,22 @@ def _fit(files: Sequence[Sample]) -> Fits:
     lowest = np.min([file.lowest for file in files], axis=0)
     is_unclipped = all(file.clip_range[0] is None for file in files)
     rayleigh = np.median([file.rayleigh for file in files], axis=0)
-    return [
-        channel.fit(
-            pool(parts),
-            is_positive=lowest[c] >= 0 and is_unclipped,
+    channels = [pool(parts) for parts in zip(*(file.channels for file in files), strict=True)]
+
+    def fitted(blocks: Blocks, which: int | slice) -> ChannelFit | None:
+        return channel.fit(
+            blocks,
+            is_positive=lowest[which].min() >= 0 and is_unclipped,
             is_one_file=len(files) == 1,
-            rayleigh=rayleigh[c],
+            rayleigh=rayleigh[which].min(),
         )
-        for c, parts in enumerate(zip(*(file.channels for file in files), strict=True))
-    ]
+
+    # The channels of one sensor share its noise, and the least textured then speaks for all.
+    if len(channels) > 1 and min(map(len, channels)) >= MIN_BLOCKS and not rayleigh.any():
+        shared = fitted(pool(channels), slice(None))
+        if max(_disagreement(blocks, shared) for blocks in channels) < 1:
+            return [shared] * len(channels)
+    return [fitted(blocks, c) for c, blocks in enumerate(channels)]
 
 
 def _agreeing(files: dict[int, Sample]) -> tuple[dict[int, Sample], Fits]:

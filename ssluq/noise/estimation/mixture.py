@@ -37,7 +37,7 @@ _BENDS = np.stack([np.log(_FREQUENCY) - np.log(0.75), 0.75**2 - _FREQUENCY**2])
 _STRICT_FREEDOM = 30
 # Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
 _FLOOR = 0.02
-_TOLERABLE_TEXTURE = 0.02
+_TOLERABLE_TEXTURE = 0.06, 0.02
 # Texture too faint to have a class still adds a percent to the noise, mostly at low frequencies.
 _FAINT = (0.9 / _FREQUENCY) ** 4
 
@@ -94,6 +94,7 @@ class Readings(NamedTuple):
     Attributes:
       variance: Its noise variance, with the texture taken out.
       weight: The number of coefficients of pure noise that this is worth.
+      quiet_weight: The same for the quietest places alone, which show the level with least bias.
       texture: The share of the energy behind it that was texture.
       weights: The weight of each coefficient, (B, 64).
       ratios: Each coefficient's energy over what is expected, (B, 64).
@@ -101,6 +102,7 @@ class Readings(NamedTuple):
 
     variance: np.ndarray
     weight: np.ndarray
+    quiet_weight: np.ndarray
     texture: np.ndarray
     weights: np.ndarray
     ratios: np.ndarray
@@ -223,10 +225,11 @@ def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:
     # The model of texture is rough, and its error does not average out. So blocks in quiet places
     # count for more, as their neighbours show: a block's own noise must not choose its weight.
     around = ndimage.correlate1d(texture, np.array([1, 2, 0, 2, 1]) / 6, mode="wrap")
-    trust = 1 / (1 + (around / _TOLERABLE_TEXTURE) ** 4)
+    trust, quiet = (1 / (1 + (around / share) ** 4) for share in _TOLERABLE_TEXTURE)
     return Readings(
         np.exp(mixture.log_scale) * variance * np.maximum(seen.sum(1), 0) / weight,
         weight * blocks.retained * trust / trust.max(),
+        weight * blocks.retained * quiet / quiet.max(),
         texture,
         expected,
         seen / (expected + 1e-12),

@@ -75,6 +75,7 @@ class _Form(NamedTuple):
     terms: int
     is_rician: bool = False
     degree: int = 0
+    is_speckle: bool = False
 
     @property
     def parameters(self) -> int:
@@ -83,7 +84,7 @@ class _Form(NamedTuple):
     @property
     def extensions(self) -> int:
         """How many ways it has to mimic texture that a constant variance lacks."""
-        return self.terms - 1 + self.is_rician + (self.degree > 0)
+        return self.terms - 1 + self.is_rician + self.is_speckle + (self.degree > 0)
 
 
 def choose(
@@ -101,6 +102,7 @@ def choose(
     curves = [_Form(1), _Form(2), *[_Form(1, is_rician=True)] * int(is_positive)]
     degrees = _PLACE_DEGREES if is_one_file and len(blocks) >= 64 else ()
     forms = [*curves, _Form(3), *(c._replace(degree=degree) for c in curves for degree in degrees)]
+    forms += [_Form(1, is_speckle=True)] * int(blocks.level.min() > 0)
     deviances = {form: _fit(form, blocks[few], measured[few], weight[few])[1] for form in forms}
     # Heavy tails scatter the readings more than their weights say.
     dispersion = max(min(deviances.values()) / len(few), 1)
@@ -116,7 +118,7 @@ def choose(
         surface = dataclasses.replace(surface, frames=frames)
     # SURE subtracts the total variance, which then shares its sampling error with the residual.
     modelled = surface.at_level(blocks.level) * surface.factor(blocks)
-    total = weight @ readings.variance / (weight @ modelled)
+    total = readings.quiet_weight @ readings.variance / (readings.quiet_weight @ modelled)
     return dataclasses.replace(surface, curve=surface.curve * total)
 
 
@@ -124,9 +126,12 @@ def _fit(
     form: _Form, blocks: Blocks, measured: np.ndarray, weight: np.ndarray
 ) -> tuple[Surface, float]:
     """The likeliest such surface for gamma readings, by Fisher scoring; and its deviance."""
-    terms, is_rician, degree = form
+    terms, is_rician, degree, is_speckle = form
     mean, centre = np.average([measured, blocks.level], 1, weight)
-    units = mean / (blocks.level.std() + 1e-30) ** np.arange(terms)
+    # From the parameters to the curve's coefficients. Speckle's is the square of the intensity.
+    units = np.diag(mean / (blocks.level.std() + 1e-30) ** np.arange(terms))
+    if is_speckle:
+        units = mean * np.array([[1, 2 / centre, 1 / centre**2]])
     orders = np.add.outer(*[np.arange(degree + 1)] * 2)
     free = (orders > 0) & (orders <= degree)
     down, across = blocks.place.T
@@ -136,7 +141,7 @@ def _fit(
     stiffness, slack = np.r_[np.full(terms, 1e-6), orders[free] ** 2], 0.05 * mean
 
     def model(theta: np.ndarray) -> np.ndarray:
-        curve = Surface(theta[:terms] * units, centre, is_rician).at_level(blocks.level)
+        curve = Surface(theta[:terms] @ units, centre, is_rician).at_level(blocks.level)
         return curve * np.exp(np.clip(design @ theta[terms:], -20, 20))
 
     def deviance(theta: np.ndarray) -> float:
@@ -154,7 +159,7 @@ def _fit(
         theta += next((step / 2**k for k in range(8) if deviance(theta + step / 2**k) < before), 0)
         if before - deviance(theta) < 0.2:
             break
-    curve, places = theta[:terms] * units, np.zeros(free.shape)
+    curve, places = theta[:terms] @ units, np.zeros(free.shape)
     places[free] = theta[terms:]
     is_valid = curve[0] > 0 and (terms != 2 or curve[1] > 0) and curve[2:].sum() > _LEAST_CURVATURE
     return Surface(curve, centre, is_rician, places), deviance(theta) if is_valid else np.inf
