@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from ssluq.methods.base import Method, average
 from ssluq.metrics import masked_mean, mse
 from ssluq.networks import Net
-from ssluq.noise.models import local_mean
 from ssluq.observation import Observation
 
 
@@ -61,7 +60,9 @@ class AntitheticR2R(Method):
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         noise_key, split_key = jax.random.split(key)
         y, operator, noise = observation.y, observation.operator, observation.noise
-        std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, local_mean(y)), 0))
+        # A network would exploit the error of a rougher mean. Gaussian noise compiles it away.
+        mean = jax.lax.stop_gradient(operator(net(observation)))
+        std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, mean), 0))
         eta = std * noise.colour(jax.random.rademacher(noise_key, y.shape, y.dtype))
         if self.share and not operator.complete:
             observation = observation.without(operator.split(split_key, self.share))

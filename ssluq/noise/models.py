@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 from flax import struct
 from jax.typing import ArrayLike
 
@@ -78,6 +77,12 @@ class Noise(struct.PyTreeNode):
         (decoloured,) = jax.linear_transpose(self.colour, v)(std * v)
         return std * self.colour(decoloured)
 
+    def stein_covariance(self, y: jax.Array, mean: jax.Array, v: jax.Array) -> jax.Array:
+        """Σv with `stein_weight` for the variances: what Stein's identity multiplies a slope by."""
+        if self.is_independent:
+            return self.stein_weight(y, mean) * v
+        return self.covariance((y + mean) / 2, v)
+
 
 class Gaussian(Noise):
     """Independent Gaussian noise. `sigma` is per real component and broadcasts against y."""
@@ -141,6 +146,11 @@ class Quadratic(Noise):
         # The square of a noisy value is too large by its own variance.
         return curve / (1 + self.curvature)
 
+    def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        # It is linear in y, and exact for speckle's gamma law.
+        d, e = y - self.centre, mean - self.centre
+        return jnp.square(self.sigma) + self.slope * (d + e) / 2 + self.curvature * d * e
+
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         return self.replace(
             sigma=self.sigma / scale,
@@ -173,11 +183,6 @@ class Wrapper(Noise):
     @property
     def is_independent(self) -> bool:
         return self.base.is_independent
-
-
-def local_mean(y: jax.Array) -> jax.Array:
-    """A rough estimate of an image's mean, over 3 × 3 pixels. Other signals are their own."""
-    return nn.avg_pool(y, (3, 3), padding="SAME", count_include_pad=False) if y.ndim == 3 else y
 
 
 def layer[N: Noise](noise: Noise, kind: type[N]) -> N | None:

@@ -9,7 +9,7 @@ from jax.scipy.ndimage import map_coordinates
 from jax.typing import ArrayLike
 from scipy import integrate, special
 
-from ssluq.noise.models import Noise, Wrapper, local_mean
+from ssluq.noise.models import Noise, Wrapper
 
 # For signals x of 0 to 30σ: the mean m of |x + ε| (Rice, 1944), and m² − x², in units of σ.
 _SQUARES = np.linspace(0, 30, 601) ** 2
@@ -60,12 +60,6 @@ class Rician(Wrapper):
         (m, sigma), (value, _) = self._in_sigmas(mean), self._in_sigmas(y)
         place = jnp.interp(m, MEANS, np.arange(len(MEANS))), (value - m) / _STEP + _OFFSETS // 2
         return sigma**2 * map_coordinates(_stein_kernels(), place, order=1, mode="nearest")
-
-    def covariance(self, y: jax.Array, v: jax.Array) -> jax.Array:
-        # `variance` is right only on average. Times a network's slope, it would not be.
-        if self.is_independent:
-            return self.stein_weight(y, local_mean(y)) * v
-        return super().covariance(y, v)
 
     def signal(self, mean: jax.Array) -> jax.Array:
         m, sigma = self._in_sigmas(mean)

@@ -19,7 +19,7 @@ from ssluq.reconstruction.tiling import Window
 _SIDE = 256
 _LATTICES = 4
 # A tuned denoiser's error is a little over Tweedie's, and strays by this much in its logarithm.
-_TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.15, 0.18
+_TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.25, 0.2
 _LEAST_SHARE = 0.8
 
 

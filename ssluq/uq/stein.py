@@ -188,7 +188,8 @@ def _risk(
         return operator.support * noise.covariance(y, operator.support * v)
 
     def forms(v: jax.Array) -> tuple[jax.Array, jax.Array]:
-        plain, stein = W(Sigma(v)), W(J(Sigma(v)))
+        spread = operator.support * noise.stein_covariance(y, h, operator.support * v)
+        plain, stein = W(Sigma(v)), W(J(spread))
         square = v * W(J(Sigma(stein))) if second_order else stein**2
         return counted * v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
 

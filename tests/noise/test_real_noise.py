@@ -39,8 +39,8 @@ def test_photon_noise_with_a_gain_an_offset_and_correlation(rng):
 def test_photons_on_black_are_not_taken_for_texture(seed):
     rng = np.random.default_rng(seed)
     clean = 3000 * ndimage.gaussian_filter(1.0 * (rng.random(SHAPE) < 0.002), 2)
-    noisy = rng.poisson(clean)
-    assert_variance(estimate(stack(noisy)).noise, noisy, clean, rel=0.15)
+    noise = estimate(stack(rng.poisson(clean))).noise
+    assert noise.variance(stack(clean)[0]).mean() == pytest.approx(clean.mean(), rel=0.15)
 
 
 def test_noise_that_varies_over_the_field(rng):

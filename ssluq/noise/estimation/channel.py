@@ -113,7 +113,11 @@ def fit(
     doubt += max(np.log(lenient.surface.at(blocks).mean() / variance.mean()), 0) / 4
     sampling = np.linalg.norm(weight * (readings.variance - variance))
     return ChannelFit(
-        mix, variances, float(sampling), float(np.hypot(_LEAST_ERROR, 0.15 * seen + seen**2 + doubt)), lenient
+        mix,
+        variances,
+        float(sampling),
+        float(np.hypot(_LEAST_ERROR, 0.15 * seen + seen**2 + doubt)),
+        lenient,
     )
 
 

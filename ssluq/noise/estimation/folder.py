@@ -105,7 +105,7 @@ def _agreeing(files: dict[int, Sample]) -> tuple[dict[int, Sample], Fits]:
     typical = float(np.median([file.unit for file in files.values()]))
     # Files on wholly different scales cannot share a noise, and their squares could overflow.
     near = {i: file for i, file in files.items() if 1e-4 < file.unit / typical < 1e4}
-    members = {i: file.in_unit(typical) for i, file in near.items()}
+    members = {i: file.in_unit(typical) for i, file in near.items() if any(map(len, file.channels))}
     for _ in range(_ROUNDS):
         if len(members) <= max(1, len(files) / 2):
             break
