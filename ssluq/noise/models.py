@@ -31,9 +31,12 @@ class Noise(struct.PyTreeNode):
 
     def stein_weight(self, y: jax.Array, mean: jax.Array) -> jax.Array:
         """τ with Cov(y, g(y)) ≈ E[τ g′(y)] even for a curved g, given an estimate of the mean."""
-        # Matching the skew of photon counts takes half the slope. With all of it, a network
+        return self.variance(self._stein_point(y, mean))
+
+    def _stein_point(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        # Matching the skew of photon counts takes half the slope. With any other share, a network
         # learns to bend its response to each pixel so as to lower SURE and not the error.
-        return self.variance((y + mean) / 2)
+        return (y + mean) / 2
 
     def signal(self, mean: jax.Array) -> jax.Array:
         """The x whose measurements have this mean. They differ for clipped and Rician noise."""
@@ -81,7 +84,7 @@ class Noise(struct.PyTreeNode):
         """Σv with `stein_weight` for the variances: what Stein's identity multiplies a slope by."""
         if self.is_independent:
             return self.stein_weight(y, mean) * v
-        return self.covariance((y + mean) / 2, v)
+        return self.covariance(self._stein_point(y, mean), v)
 
 
 class Gaussian(Noise):
@@ -101,11 +104,19 @@ class PoissonGaussian(Noise):
 
     The variance is gain · (x − offset) + sigma². Parameters broadcast against y, so they may
     differ by channel. A gain of zero gives Gaussian noise.
+
+    Attributes:
+      skew: The third moment over that of pure counts, which SURE needs. Electron multiplication
+        raises it to as much as 1.5. `sample` ignores it.
     """
 
     gain: ArrayLike
     sigma: ArrayLike = 0.0
     offset: ArrayLike = 0.0
+    skew: ArrayLike = struct.field(default=1.0, kw_only=True)
+
+    def _stein_point(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        return mean + self.skew * (y - mean) / 2
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.gain * (y - self.offset) + jnp.square(self.sigma)
@@ -169,6 +180,9 @@ class Wrapper(Noise):
 
     def colour(self, white: jax.Array) -> jax.Array:
         return self.base.colour(white)
+
+    def _stein_point(self, y: jax.Array, mean: jax.Array) -> jax.Array:
+        return self.base._stein_point(y, mean)
 
     def signal(self, mean: jax.Array) -> jax.Array:
         return self.base.signal(mean)

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from ssluq.noise import Correlated, Mixed, Rician, Striped, Varying, estimate, estimate_each
+from ssluq.noise import (
+    Correlated,
+    Mixed,
+    PoissonGaussian,
+    Rician,
+    Striped,
+    Varying,
+    estimate,
+    estimate_each,
+)
 from ssluq.noise.models import innermost, layer
 from tests.noise.scenes import scene, stack
 
@@ -33,6 +42,20 @@ def test_photon_noise_with_a_gain_an_offset_and_correlation(rng):
     assert fit.noise.base.gain[0] == pytest.approx(20, rel=0.06)
     assert fit.noise.base.offset[0] == pytest.approx(100, abs=8)
     assert_variance(fit.noise, noisy, clean, rel=0.02)
+
+
+@pytest.mark.parametrize(("is_multiplied", "skew"), [(False, 1.0), (True, 1.5)])
+def test_the_skew_of_photon_noise(rng, is_multiplied, skew):
+    counts = rng.poisson(scene(rng, 512, 512) / 15)
+    noisy = (rng.gamma(counts) if is_multiplied else counts) + rng.normal(0, 0.2, counts.shape)
+    noise = estimate(stack(noisy)).noise
+    assert noise.skew[0] == pytest.approx(skew, abs=0.08)
+
+
+def test_steins_identity_holds_for_multiplied_photons(rng):
+    y, noise = rng.gamma(rng.poisson(10, 10**6)), PoissonGaussian(2.0, skew=1.5)
+    weight = noise.stein_weight(y, 10.0)
+    assert np.mean(weight * (y - 10)) == pytest.approx(np.mean((y - 10) ** 3) / 2, rel=0.03)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -28,7 +28,7 @@ class Blocks:
 
     Attributes:
       coefficients: (B, 64). For white noise, each one's square estimates the variance.
-      present: Which of those count (B, 64): not the mean or slopes, and fewer if pixels are missing.
+      present: Which of those count (B, 64): not the mean or slopes; fewer if pixels are missing.
       level: Mean intensity.
       clipped: Share of the pixels that are clipped.
       frame: The frame that the block is in.

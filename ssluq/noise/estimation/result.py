@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 from ssluq.errors import InputError
 from ssluq.noise.clipping import FAR, Clipped
 from ssluq.noise.correlation import Correlated, Mixed, Striped
-from ssluq.noise.estimation import kernels
+from ssluq.noise.estimation import kernels, skew
 from ssluq.noise.estimation.blocks import MIN_BLOCKS, SIDE, Blocks, ClipRange, Sample
 from ssluq.noise.estimation.channel import ChannelFit
 from ssluq.noise.estimation.defects import Defects
@@ -70,6 +70,9 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
     uncertainty = 0.0 if is_given and given.is_whole else float(np.hypot(uncertainty, doubt))
 
     noise, words = _by_intensity(surfaces, file.unit)
+    if isinstance(noise, PoissonGaussian):
+        skews = map(skew.of_photons, file.channels, surfaces, readings)
+        noise = noise.replace(skew=np.fromiter(skews, np.float32))
     if is_given:
         words += f", from the given {given}"
     else:
