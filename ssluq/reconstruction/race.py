@@ -71,9 +71,11 @@ def run(
     network_rank, filter_rank = _ranks((network_at(window), rival), sample, guard)
     if best.reason or not network_rank < filter_rank:
         other = entrant("filter", lambda _: rival)
+        # The referee prefers the filter, so SURE must be clear to overrule it.
+        lead = other.result.risks.sure - best.result.risks.sure
         if best.reason and other.reason:
             best = best if network_rank < filter_rank else other
-        elif best.reason or (not other.reason and other.result.risks.sure < best.result.risks.sure):
+        elif best.reason or (not other.reason and lead < best.result.risks.scatter):
             best = other
     # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
     risks, winner_at = best.result.risks, best.estimator_at
