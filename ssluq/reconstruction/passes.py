@@ -132,7 +132,7 @@ def _process(
     predicted = observation.operator(bars.estimate)
     # The noise level's uncertainty is common to all tiles, so it is added after they are summed.
     certain = observation.replace(noise=noise.replace(uncertainty=0.0))
-    risk = uq.sure(key, estimator, certain, where=weights > 0, probes=_PROBES)
+    risk = uq.sure(key, estimator, certain, where=weights > 0, probes=_PROBES, mean=predicted)
     residual, weights = observation.y - predicted, weights * observation.operator.support
     sums = (
         jnp.sum(weights * risk.terms),

@@ -81,6 +81,7 @@ def sure(
     projected: bool = False,
     where: ArrayLike = True,
     probes: jacobian.Probes | None = None,
+    mean: jax.Array | None = None,
 ) -> Risk:
     """SURE for one observation.
 
@@ -91,8 +92,10 @@ def sure(
       projected: Estimate the error in the row space of A, not in the measurements.
       where: Count only these measurements, such as those that training never saw.
       probes: How to take the trace. By default it is exact up to 1,024 measurements.
+      mean: A good estimate of Ax. Under skewed noise, it removes most of the bias that a
+        nonlinear estimator otherwise has.
     """
-    risk = _risk(key, estimator, observation, projected, where, probes, second_order=False)
+    risk = _risk(key, estimator, observation, projected, where, probes, False, mean)
     return Risk(risk.value, risk.stderr, risk.terms, risk.target)
 
 
@@ -176,6 +179,7 @@ def _risk(
     where: ArrayLike,
     probes: jacobian.Probes | None,
     second_order: bool,
+    mean: jax.Array | None = None,
 ) -> HigherOrderRisk:
     estimator_key, probe_key = jax.random.split(key)
     operator, noise = observation.operator, observation.noise
@@ -188,8 +192,10 @@ def _risk(
         return operator.support * noise.covariance(y, operator.support * v)
 
     def forms(v: jax.Array) -> tuple[jax.Array, jax.Array]:
-        spread = operator.support * noise.stein_covariance(y, h, operator.support * v)
-        plain, stein = W(Sigma(v)), W(J(spread))
+        plain = spread = Sigma(v)
+        if mean is not None:
+            spread = operator.support * noise.stein_covariance(y, mean, operator.support * v)
+        plain, stein = W(plain), W(J(spread))
         square = v * W(J(Sigma(stein))) if second_order else stein**2
         return counted * v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
 

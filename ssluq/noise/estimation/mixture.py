@@ -37,7 +37,7 @@ _BENDS = np.stack([np.log(_FREQUENCY) - np.log(0.75), 0.75**2 - _FREQUENCY**2])
 _STRICT_FREEDOM = 30
 # Added to data and model alike, so that frequencies with almost no noise cannot rule the fit.
 _FLOOR = 0.02
-_TOLERABLE_TEXTURE = 0.06, 0.02
+_TOLERABLE_TEXTURE, _LEAST_TRUSTED = (0.06, 0.02), 0.15
 # Texture too faint to have a class still adds a percent to the noise, mostly at low frequencies.
 _FAINT = (0.9 / _FREQUENCY) ** 4
 
@@ -225,7 +225,8 @@ def read(mixture: Mixture, blocks: Blocks, variance: np.ndarray) -> Readings:
     # The model of texture is rough, and its error does not average out. So blocks in quiet places
     # count for more, as their neighbours show: a block's own noise must not choose its weight.
     around = ndimage.correlate1d(texture, np.array([1, 2, 0, 2, 1]) / 6, mode="wrap")
-    trust, quiet = (1 / (1 + (around / share) ** 4) for share in _TOLERABLE_TEXTURE)
+    shares = np.maximum(_TOLERABLE_TEXTURE, np.quantile(around, _LEAST_TRUSTED))
+    trust, quiet = (1 / (1 + (around / share) ** 4) for share in shares)
     return Readings(
         np.exp(mixture.log_scale) * variance * np.maximum(seen.sum(1), 0) / weight,
         weight * blocks.retained * trust / trust.max(),
