@@ -80,7 +80,7 @@ class Striped(Wrapper):
 
     def colour(self, white: jax.Array) -> jax.Array:
         # Offsets add to the variance of each line's mean. The split is taken at an intensity of 0.
-        rest = jnp.maximum(self.base.variance(0 * white).mean((0, 1)), 1e-12)
+        rest = jnp.maximum(self.base.variance(jnp.zeros(white.shape)).mean((0, 1)), 1e-12)
         coloured, shares = self.base.colour(white), jnp.ones(())
         for axis, std in ((1, self.rows), (0, self.columns)):
             share = jnp.square(std) / rest

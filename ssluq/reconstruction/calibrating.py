@@ -51,4 +51,6 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
         estimator = model.blend(list(weights))
         parts.append(_rehearse(key, estimator, observations, group, withheld, seconds))
     observations, seconds = batches(everything)
-    return _fit(keys[2], Evidence.join(observations, parts, seconds), group)
+    _, frames = np.unique([f"{p.scan.digest} {p.frame}" for p in everything], return_inverse=True)
+    evidence = Evidence.join(observations, parts, seconds)
+    return _fit(keys[2], evidence, group, frames if scans[0].kind == "identity" else None)

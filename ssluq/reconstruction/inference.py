@@ -25,9 +25,9 @@ TILE = 512
 _COLLAPSE = 0.1
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _REASONS = {
-    "network": "Hidden pixels bear out the noise model, and the network beat a filter.",
-    "blend": "Hidden pixels bear out the noise model, and part of the input is worth keeping.",
-    "filter": "Hidden pixels bear out the noise model, and a filter beat the network.",
+    "network": "Hidden pixels bear out the noise level, and the network beat a filter.",
+    "blend": "Hidden pixels bear out the noise level, and part of the input is worth keeping.",
+    "filter": "Hidden pixels bear out the noise level, and a filter beat the network.",
     "operator": "The result's residuals agree with the noise model.",
 }
 

@@ -21,7 +21,7 @@ from ssluq.networks import (
     UNet,
     Unrolled,
 )
-from ssluq.noise import Striped
+from ssluq.noise import PoissonGaussian, Striped
 from ssluq.noise.models import innermost, layer
 from ssluq.observation import Batch
 from ssluq.reconstruction import pairing, referee
@@ -166,10 +166,11 @@ def _network(scan: Scan, minutes: float) -> tuple[nn.Module, float, int]:
 
 
 def _photons(scans: Sequence[Scan]) -> float:
-    """The mean variance over that of one photon, in the median file."""
+    """The mean count at which Poisson noise is as skewed as that of the median file."""
     counts = []
     for scan in scans:
-        gain = float(np.max(getattr(innermost(scan.noise), "gain", 0)))
+        noise = innermost(scan.noise)
+        gain = np.max(noise.gain * noise.skew) if isinstance(noise, PoissonGaussian) else 0
         assert scan.noise_fit is not None
         counts.append(np.nanmean(scan.noise_fit.variances) / gain**2 if gain else np.inf)
     return float(np.median(counts))

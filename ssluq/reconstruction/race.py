@@ -61,10 +61,14 @@ def run(
 
     def entrant(name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
         result = passes.run(frame, estimator_at, calibration)
-        mse, stderr = _estimate(result.risks, uncertainty)
-        reason = held_out.rippled() or verdict.unmeasurable(uncertainty) or held_out.overstated(mse)
-        reason = reason or verdict.impossible(result.risks, uncertainty)
-        return Outcome(name, estimator_at, result, mse, stderr, reason)
+        doubt, reason = uncertainty, held_out.overstated(_estimate(result.risks, uncertainty)[0])
+        if reason:
+            risks, slack = held_out.corrected(result.risks)
+            if not verdict.unmeasurable(slack):
+                result, doubt, reason = result._replace(risks=risks), slack, ""
+        reason = held_out.rippled() or verdict.unmeasurable(doubt) or reason
+        reason = reason or verdict.impossible(result.risks, doubt)
+        return Outcome(name, estimator_at, result, *_estimate(result.risks, doubt), reason)
 
     best = entrant("network", network_at)
     rival = plain if best.reason else referee.least_error_filter(sample)

@@ -23,9 +23,9 @@ class HeldOut:
 
     def __init__(self, frame: Frame, plain: GaussianFilter, guard: Guard) -> None:
         shape = frame.scan.ys.shape[1:]
-        # Count, sum and sum of squares of residual² − variance, in each stratum of each kind.
+        # In each stratum of each kind, the count and the sums of r², v and (r² − v)².
         self._sums = {
-            kind: np.zeros((3, count))
+            kind: np.zeros((4, count))
             for kind, count in (
                 ("intensity", _LEVELS),
                 ("place", _PLACES**2),
@@ -46,7 +46,8 @@ class HeldOut:
             )
             rows, columns, channels = np.ogrid[(*core, slice(shape[2]))]
             counted = residual != 0
-            excess = ((residual**2 - variance) * frame.weights)[counted]
+            seen, claimed = ((each * frame.weights)[counted] for each in (residual**2, variance))
+            terms = None, seen, claimed, (seen - claimed) ** 2
             strata = {
                 # The prediction, unlike the pixel, does not depend on the noise that is tested.
                 "intensity": np.searchsorted(edges, observation.y[inner] - residual),
@@ -55,16 +56,34 @@ class HeldOut:
             }
             for kind, sums in self._sums.items():
                 labels = np.broadcast_to(strata[kind], counted.shape)[counted]
-                sums += [np.bincount(labels, excess**k, sums.shape[1]) for k in range(3)]
+                sums += [np.bincount(labels, each, sums.shape[1]) for each in terms]
             self._ripple.add(np.asarray(observation.y)[inner], counted.all(-1), core)
+
+    def _shortfalls(self, factor: float = 1.0) -> dict[str, float]:
+        """For each kind of stratum, by how much `factor` times the claimed variance is too high."""
+        total, shortfalls = max(self._sums["channel"][0].sum(), 1), {}
+        for kind, (count, seen, claimed, squares) in self._sums.items():
+            scatter = np.sqrt(np.maximum(squares - (seen - claimed) ** 2 / np.maximum(count, 1), 0))
+            gaps = factor * claimed - seen - _STANDARD_ERRORS * scatter
+            shortfalls[kind] = np.maximum(gaps, 0).sum() / total
+        return shortfalls
+
+    def corrected(self, risks: Risks) -> tuple[Risks, float]:
+        """The risks with the noise lowered to what hidden pixels show, and its uncertainty then.
+
+        Their residuals are the noise plus the error of a prediction. So where that error is a
+        small part of the noise, they do not just bound the noise but measure it.
+        """
+        _, seen, claimed, _ = self._sums["channel"].sum(1)
+        factor = min(seen / max(claimed, 1e-300), 1)
+        noise, stein = factor * risks.noise, factor * risks.stein
+        slack = max(self._shortfalls(factor).values()) + 2 * abs(stein) + abs(risks.misfit - noise)
+        lowered = risks._replace(sure=risks.misfit - noise + 2 * stein, noise=noise)
+        return lowered, slack / max(noise, 1e-300)
 
     def overstated(self, mse: float) -> str:
         """Hidden pixels cannot be predicted to within less than their noise."""
-        total = max(self._sums["channel"][0].sum(), 1)
-        shortfalls = {}
-        for kind, (count, sums, squares) in self._sums.items():
-            stderr = np.sqrt(np.maximum(squares - sums**2 / np.maximum(count, 1), 0))
-            shortfalls[kind] = np.maximum(-sums - _STANDARD_ERRORS * stderr, 0).sum() / total
+        shortfalls = self._shortfalls()
         worst = max(shortfalls, key=shortfalls.__getitem__)
         if shortfalls[worst] <= _MATERIAL * mse:
             return ""

@@ -83,8 +83,15 @@ def calibrate(
 
 @jax.jit
 @full_precision()
-def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
-    """The part of `calibrate` that no longer needs the estimator."""
+def fit(
+    key: jax.Array, evidence: Evidence, group: Group, frames: jax.Array | None = None
+) -> Calibration:
+    """The part of `calibrate` that no longer needs the estimator.
+
+    Args:
+      frames: If each frame's error will be scaled to its own estimate, the frame of each
+        observation, numbered from zero. The quantiles then leave out how frames differ.
+    """
     if is_extrapolated(evidence.observations, evidence.seconds):
         return deblurring.fit(key, evidence, group)
     survey_key, pixel_key, residual_key, ball_key, vouch_key = jax.random.split(key, 5)
@@ -93,7 +100,7 @@ def fit(key: jax.Array, evidence: Evidence, group: Group) -> Calibration:
 
     inflations = jax.tree.map(lambda *pair: jnp.stack(pair), measured, unmeasured)
     share = measured_share(found.leverage, found.odds)
-    kinds = jax.vmap(functools.partial(_inflate, pixel_key, found))(
+    kinds = jax.vmap(functools.partial(_inflate, pixel_key, found, frames))(
         inflations, jnp.stack([share, 1 - share])
     )
     stretched = jax.lax.cummax(
@@ -140,7 +147,9 @@ class _Kind(NamedTuple):
     expected: jax.Array
 
 
-def _inflate(key: jax.Array, found: Survey, inflation: Inflation, share: jax.Array) -> _Kind:
+def _inflate(
+    key: jax.Array, found: Survey, frames: jax.Array | None, inflation: Inflation, share: jax.Array
+) -> _Kind:
     """Scales the copies' errors to the real ones, in directions with this `share` of an entry."""
     (real_squares, squares), errors = found.squares, found.errors
     ratio = divide(jnp.sum(share * errors**2), jnp.sum(share * squares))
@@ -149,8 +158,13 @@ def _inflate(key: jax.Array, found: Survey, inflation: Inflation, share: jax.Arr
         key, errors.shape
     )
     variance = inflation.local * ratio * squares + floor
-    quantiles = tabulate(divide(jnp.abs(inflated), jnp.sqrt(variance)), share)
     actual, expected = (jax.vmap(jnp.sum)(share * values) for values in (inflated**2, variance))
+    if frames is not None:
+        totals = (
+            jnp.zeros(len(frames)).at[frames].add(each)[frames] for each in (actual, expected)
+        )
+        variance = jax.vmap(jnp.multiply)(variance, divide(*totals))
+    quantiles = tabulate(divide(jnp.abs(inflated), jnp.sqrt(variance)), share)
     return _Kind(inflation.local * ratio, floor, quantiles, actual, expected)
 
 
