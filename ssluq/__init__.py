@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 
 if TYPE_CHECKING:
     from ssluq import (
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "Estimator",
+    "Grid",
     "InputError",
     "Observation",
     "data",

@@ -1,5 +1,6 @@
 """Simulated data."""
 
+from ssluq.data import scenes
 from ssluq.data.channels import cdl_channel, qpsk
 from ssluq.data.phantoms import cells, noisy_cells
 from ssluq.data.scanner import coil_maps, with_phase
@@ -12,5 +13,6 @@ __all__ = [
     "noisy_cells",
     "piecewise_smooth",
     "qpsk",
+    "scenes",
     "with_phase",
 ]

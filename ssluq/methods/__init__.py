@@ -1,6 +1,6 @@
 """Training methods: each is a loss and an inference rule."""
 
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.methods.ei import EI
 from ssluq.methods.equivariant_splitting import EquivariantSplitting
 from ssluq.methods.neighbor2neighbor import Neighbor2Neighbor
@@ -44,6 +44,7 @@ __all__ = [
     "BlindPaired",
     "EquivariantSplitting",
     "Method",
+    "Needs",
     "Neighbor2Neighbor",
     "Noise2Score",
     "Noise2Self",

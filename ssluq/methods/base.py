@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 from jax.typing import ArrayLike
@@ -14,9 +14,29 @@ from ssluq.observation import Observation
 from ssluq.operators import Operator
 
 
+class Needs(NamedTuple):
+    """What a method asks of the data and the network. The jobs know a method by this alone.
+
+    Attributes:
+      target: What its loss takes after the observation: the clean "signal", or a "second" one.
+      independent_noise: It would keep noise that neighbours share.
+      every_pixel: It only denoises.
+      score_network: It learns a prior from whole signals, which then serves any operator.
+      passes: About how many times the usual cost of an example its loss has.
+    """
+
+    target: Literal["signal", "second"] | None = None
+    independent_noise: bool = False
+    every_pixel: bool = False
+    score_network: bool = False
+    passes: int = 1
+
+
 @dataclasses.dataclass(frozen=True)
 class Method(settings.Static):
     """A loss and the inference rule that goes with it. Both handle one example."""
+
+    needs: ClassVar[Needs] = Needs()
 
     def loss(self, net: Net, key: jax.Array, observation: Observation, *target: Any) -> jax.Array:
         """The training loss. A `target` is a clean signal, or a second observation of it."""

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 
 from ssluq.groups import SHIFTS_AND_FLIPS, Group
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.methods.sure import stein_terms
 from ssluq.metrics import mse
 from ssluq.networks import Net
@@ -18,6 +18,8 @@ class EI(Method):
 
     The group must not commute with A: shifts restore nothing that a circular blur removes.
     """
+
+    needs = Needs(passes=2)
 
     group: Group = SHIFTS_AND_FLIPS
     weight: float = 1.0

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssluq.errors import InputError
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.metrics import mse
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -31,6 +31,8 @@ class Neighbor2Neighbor(Method):
     With d = f(g₁y) − g₂y the loss is ‖d‖² + γ‖d − sg(g₁f(y) − g₂f(y))‖², where the second term
     allows for the real difference between neighbours. It needs independent noise.
     """
+
+    needs = Needs(independent_noise=True, every_pixel=True)
 
     gamma: float = 2.0
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq import settings
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.metrics import masked_mean
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -23,6 +23,8 @@ class Noise2Score(Method):
     Attributes:
       first, last: δ / σ is annealed from one to the other.
     """
+
+    needs = Needs(independent_noise=True)
 
     first: ArrayLike = 0.5
     last: float = 0.05

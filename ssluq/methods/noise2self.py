@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.methods.splitting import blind_average, hidden_loss
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -26,6 +26,8 @@ class Noise2Self(Method):
       guard: In training, the pixels this far down and across from each of J are hidden too, and
         not scored, as their noise is correlated with its (Broaddus et al., ISBI 2020).
     """
+
+    needs = Needs(independent_noise=True)
 
     parts: int = 5
     invariant: bool | None = None

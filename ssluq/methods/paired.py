@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from ssluq import settings
 from ssluq.groups import Group
-from ssluq.methods.base import Method, through
+from ssluq.methods.base import Method, Needs, through
 from ssluq.metrics import masked_mean
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -31,6 +31,8 @@ class Paired(Method):
       both: Reconstruct from both observations. If not, the caller exchanges them at random, and
         the second may cover just a part of the first.
     """
+
+    needs = Needs(target="second")
 
     self_weight: float = 0.0
     proxy_weight: float = 1.0

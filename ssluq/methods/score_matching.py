@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq import score
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.networks import Net
 from ssluq.observation import Observation
 from ssluq.operators import Operator
@@ -28,6 +28,8 @@ class ScoreMatching(Method):
         falls about as 1/√σ, and without a skew of one half the high levels are hardly learned.
       widening: A variance added to the prior at inference.
     """
+
+    needs = Needs(independent_noise=True, score_network=True)
 
     sampler: score.Langevin = score.Langevin()
     skew: float = 0.0

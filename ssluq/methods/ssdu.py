@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.methods.splitting import blind_average, hidden_loss
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -24,6 +24,8 @@ class SSDU(Method):
         its visible outputs are never trained.
       splits: How many splits that mean takes.
     """
+
+    needs = Needs(independent_noise=True)
 
     share: float = 0.25
     averaged: bool = False

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from ssluq.methods.base import Method
+from ssluq.methods.base import Method, Needs
 from ssluq.metrics import mse
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -13,6 +13,8 @@ from ssluq.observation import Observation
 @dataclasses.dataclass(frozen=True)
 class Supervised(Method):
     """‖f(y) − x‖². The only method that sees clean signals."""
+
+    needs = Needs(target="signal")
 
     def loss(  # type: ignore[override]
         self, net: Net, key: jax.Array, observation: Observation, clean: jax.Array

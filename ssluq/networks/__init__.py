@@ -6,6 +6,7 @@ from ssluq.networks.conditional import ImageScoreNetwork, ScoreNetwork
 from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
+from ssluq.networks.starting import Starting
 
 __all__ = [
     "BlindDeblurrer",
@@ -17,6 +18,7 @@ __all__ = [
     "ResNet",
     "ScoreNetwork",
     "Shrinkage",
+    "Starting",
     "UNet",
     "Unrolled",
 ]

@@ -11,7 +11,6 @@ from ssluq.observation import Observation
 
 # Of the mean noise variance. It keeps the weights finite where the image is black.
 _LEAST_VARIANCE = 0.01
-_STEPS = 4
 
 
 class Weighting(NamedTuple):
@@ -52,7 +51,7 @@ class Weighting(NamedTuple):
     def variance(self, x: jax.Array) -> jax.Array:
         return jnp.maximum(self.intercept + self.slope * x, 0) + self.floor
 
-    def consistent(self, z: jax.Array, damping: ArrayLike) -> jax.Array:
+    def consistent(self, z: jax.Array, damping: ArrayLike, steps: int = 4) -> jax.Array:
         """argmin ‖y − Ax‖²/V + λ‖x − z‖²/W, with W the variance at z, V = AW and λ the damping.
 
         Under photon noise each inner step is one of Richardson and Lucy's, which moves a pixel in
@@ -67,7 +66,7 @@ class Weighting(NamedTuple):
         return z + linalg.chebyshev(
             lambda x: back(A(x)) + damping * x,
             back(self.observation.y - A(z)),
-            jnp.maximum(damping, 1.5 / _STEPS**2),
+            jnp.maximum(damping, 1.5 / steps**2),
             1 + damping,
-            _STEPS,
+            steps,
         )

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,16 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq import least_squares, linalg, require, settings
+from ssluq.grid import Grid
 from ssluq.groups import Group
 
 # Operators that are built for each training step hold NumPy arrays, which are quicker to make.
 Array = jax.Array | np.ndarray
+Footprint = Literal["pixel", "neighbourhood", "image"]
 
 _DERIVED_FROM_MEASURE = (
     *("adjoint", "normal", "pinv", "backprojection", "interpolate"),
-    *("norm", "output_shape", "complete", "leverage"),
+    *("norm", "output_shape", "complete", "leverage", "footprint"),
 )
 
 
@@ -31,10 +33,12 @@ class Operator(struct.PyTreeNode):
     Attributes:
       shape: The shape of a signal: (n,), (height, width) or (height, width, channels).
       mask: Which entries are measured. It broadcasts against the measurements.
+      layout: The `grid` of a signal that is no image or 1-D signal, such as a volume.
     """
 
     shape: tuple[int, ...] = struct.field(pytree_node=False, kw_only=True)
     mask: ArrayLike = struct.field(default=True, kw_only=True)
+    layout: Grid | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     backprojection_steps: ClassVar[int] = 3
     # Enough for a condition number of 1,000, at any size.
@@ -49,6 +53,10 @@ class Operator(struct.PyTreeNode):
             for name in set(_DERIVED_FROM_MEASURE) - set(vars(cls)):
                 if "measure" in next(parent for parent in parents if name in parent):
                     setattr(cls, name, vars(Operator)[name])
+
+    @property
+    def grid(self) -> Grid:
+        return self.layout or Grid.of(self.shape)
 
     def measure(self, x: jax.Array) -> jax.Array:
         """Every entry that could be measured, whatever the mask."""
@@ -92,6 +100,11 @@ class Operator(struct.PyTreeNode):
     def complete(self) -> bool:
         """Whether every entry of x is known, at trace time, to be measured directly."""
         return False
+
+    @property
+    def footprint(self) -> Footprint:
+        """How much of x one measurement depends on."""
+        return "image"
 
     @property
     def field_of_view(self) -> ArrayLike:
@@ -176,7 +189,7 @@ class Operator(struct.PyTreeNode):
 
     def after(self, group: Group, key: jax.Array) -> "Operator":
         """AT, for the element T of `group` that `key` names."""
-        return _Transformed(self, group, key, shape=self.shape, mask=self.mask)
+        return _Transformed(self, group, key, shape=self.shape, mask=self.mask, layout=self.layout)
 
 
 class _Transformed(Operator):
@@ -191,6 +204,10 @@ class _Transformed(Operator):
     @property
     def complete(self) -> bool:
         return self.inner.restrict(self.mask).complete
+
+    @property
+    def footprint(self) -> Footprint:
+        return self.inner.footprint
 
     @property
     def split_shape(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from ssluq import fft, least_squares, require
 from ssluq.errors import InputError
 from ssluq.linalg import divide
-from ssluq.operators.base import Array, Operator
+from ssluq.operators.base import Array, Footprint, Operator
 
 
 class Blur(Operator):
@@ -28,6 +28,10 @@ class Blur(Operator):
     backprojection_steps: ClassVar[int] = 6
     # As a rule it is too ill-conditioned to converge without damping.
     solve_steps: ClassVar[int] = 100
+
+    @property
+    def footprint(self) -> Footprint:
+        return "neighbourhood"
 
     def _transfer(self) -> jax.Array:
         sizes = self.shape[:2]
@@ -102,6 +106,10 @@ class ReflectedBlur(Operator):
     backprojection_steps: ClassVar[int] = 6
     # As a rule it is too ill-conditioned to converge without damping.
     solve_steps: ClassVar[int] = 100
+
+    @property
+    def footprint(self) -> Footprint:
+        return "neighbourhood"
 
     @property
     def output_shape(self) -> tuple[int, ...]:

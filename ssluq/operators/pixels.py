@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from ssluq import require
 from ssluq.linalg import LinearMap
-from ssluq.operators.base import Operator
+from ssluq.operators.base import Footprint, Operator
 
 
 class Pixels(Operator):
@@ -28,6 +28,10 @@ class Pixels(Operator):
     @property
     def complete(self) -> bool:
         return jnp.ndim(self.mask) == 0
+
+    @property
+    def footprint(self) -> Footprint:
+        return "pixel"
 
     @property
     def leverage(self) -> jax.Array:

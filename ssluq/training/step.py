@@ -34,6 +34,7 @@ class Trainer:
       orthogonalise: Use Muon for the convolution kernels in place of Adam. Each step costs a few
         small products more, and image networks need about half as many steps.
       devices: With several, each takes an equal part of every batch. See `across`.
+      weight_decay: Of the kernels under Muon, which a long run needs.
     """
 
     method: Method
@@ -42,6 +43,7 @@ class Trainer:
     batch_size: int = 16
     orthogonalise: bool = False
     devices: tuple[Any, ...] = ()
+    weight_decay: float = 0.0
 
     def across(self, devices: Sequence[Any]) -> "Trainer":
         """The data-parallel trainer, with its batch rounded up to a multiple of the devices.
@@ -57,6 +59,7 @@ class Trainer:
             update = optax.contrib.muon(
                 1.0,
                 beta=0.9,
+                weight_decay=self.weight_decay,
                 adam_b2=0.99,
                 consistent_rms=0.2,
                 muon_weight_dimension_numbers=_kernels,

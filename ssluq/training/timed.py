@@ -102,6 +102,7 @@ def train_for(
     key = jax.random.key(seed)
     # Two programs that each need every device could wait on each other for ever.
     turn = threading.Lock() if len(trainer.devices) > 1 else contextlib.nullcontext()
+    ahead = 1 if len(trainer.devices) > 1 or jax.default_backend() == "cpu" else 2
     for task, run in zip(tasks, runs, strict=True):
         jax.block_until_ready(
             step(run.state, run.average, key, 0, 0.0, 1.0, task.draw(np.random.default_rng(0)))
@@ -111,7 +112,7 @@ def train_for(
         number, state, average = run.rounds, run.state, run.average
         random = np.random.default_rng([seed, index, number])
         own_key, taken = jax.random.fold_in(key, index), int(run.history[number, 0])
-        losses: list[float] = []
+        losses: list[jax.Array] = []
         while True:
             left = deadline - time.monotonic()
             elapsed = 1 - left / (seconds / ROUNDS) if math.isfinite(left) else 0
@@ -123,9 +124,11 @@ def train_for(
             examples = task.draw(random)
             with turn:
                 state, average, loss = step(state, average, *moment, examples)
-                losses.append(float(loss))
+                losses.append(loss)
+                # One step may run ahead, so that an accelerator does not wait for the next batch.
+                losses[max(len(losses) - ahead, 0)].block_until_ready()
         history, score = run.history.copy(), task.validate(average)
-        history[number + 1] = taken + len(losses), np.mean(losses), score
+        history[number + 1] = taken + len(losses), np.mean(jax.device_get(losses)), score
         if not np.isfinite(history[number + 1]).all():
             fresh = start(own_key, trainer, task).state.replace(net=run.best)
             return Run(fresh, run.best, run.best, history, run.caution / 3)

@@ -1,0 +1,1 @@
+"""Makes the starting network's weights from a seed."""

@@ -1,0 +1,6 @@
+"""Generated images. They are made of random numbers alone, and hold no real image."""
+
+from ssluq.data.scenes.leaves import photograph
+from ssluq.data.scenes.specimens import micrograph, section, smooth_phase
+
+__all__ = ["micrograph", "photograph", "section", "smooth_phase"]

@@ -1,0 +1,5 @@
+"""The starting network and its weights."""
+
+from ssluq.networks.starting.network import Starting
+
+__all__ = ["Starting"]
