@@ -1,6 +1,7 @@
 """What the axes of a signal mean."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -28,9 +29,13 @@ class Grid:
         object.__setattr__(self, "spacing", spacing)
 
     @classmethod
-    def of(cls, shape: Sequence[int]) -> "Grid":
-        """The default: a 1-D signal, or an image whose further axes are channels."""
-        return cls("X" if len(shape) == 1 else "YX" + "C" * (len(shape) - 2))
+    def of(cls, shape: Sequence[int], given: "Grid | None" = None) -> "Grid":
+        """`given`, if it fits. By default a 1-D signal, or an image with channels after it."""
+        if given is None:
+            return cls("X" if len(shape) == 1 else "YX" + "C" * (len(shape) - 2))
+        if not isinstance(given, Grid) or len(given.axes) != len(shape):
+            raise InputError(f"shape {tuple(shape)} needs a Grid of {len(shape)} axes: {given!r}")
+        return given
 
     @property
     def rank(self) -> int:
@@ -45,6 +50,12 @@ class Grid:
     @property
     def space(self) -> tuple[int, ...]:
         return tuple(axis for axis in self.extent if self.axes[axis] != "T")
+
+    @property
+    def isotropic_planes(self) -> tuple[tuple[int, int], ...]:
+        """The pairs of axes of space with equal spacing, which a turn may mix."""
+        pairs = itertools.combinations(self.space, 2)
+        return tuple((a, b) for a, b in pairs if self.spacing[a] == self.spacing[b])
 
     @property
     def channels(self) -> tuple[int, ...]:

@@ -2,7 +2,8 @@
 
 Entries that share a colour share one probe, each with a random sign. The estimate of the
 diagonal is unbiased for any colouring, and exact once no output depends on two entries of one
-colour: a network of radius r needs (r + 1)² probes per channel at any image size.
+colour: a network of radius r needs (r + 1)² probes per channel for an image of any size, and
+(r + 1)³ for a volume. A `grid` says which axes are channels, and by default is `Grid.of(shape)`.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from jax.typing import ArrayLike
 
 from ssluq import require
 from ssluq.batching import chunk_size, chunked_map
+from ssluq.grid import Grid
 from ssluq.linalg import LinearMap, divide, full_precision
 
 EXACT_SIZE = 1024
@@ -27,8 +29,8 @@ class Probes:
     """How to probe a Jacobian.
 
     Attributes:
-      period: Entries this far apart along the first two axes share a probe. None gives every
-        entry its own, which is exact for any function.
+      period: Entries this far apart in space or time share a probe. None gives every entry its
+        own, which is exact for any function.
       draws: Independent sets of signs. Their disagreement measures the probing error, so two
         draws that agree establish that the result is exact.
       per_channel: Whether each channel of a pixel has its own probes, as exactness needs.
@@ -39,14 +41,16 @@ class Probes:
     per_channel: bool = True
 
     @classmethod
-    def default(cls, shape: tuple[int, ...]) -> "Probes":
-        """Exact up to `EXACT_SIZE` entries; beyond that, two draws of 16 probes a channel."""
-        return cls() if math.prod(shape) <= EXACT_SIZE else cls(4 if len(shape) > 1 else 16)
+    def default(cls, shape: tuple[int, ...], grid: Grid | None = None) -> "Probes":
+        """Exact up to `EXACT_SIZE` entries; beyond that, two draws of about 16 probes a channel."""
+        period = round(16 ** (1 / Grid.of(shape, grid).rank))
+        return cls() if math.prod(shape) <= EXACT_SIZE else cls(period)
 
-    def colours(self, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
+    def colours(self, shape: tuple[int, ...], grid: Grid | None = None) -> tuple[jax.Array, int]:
         """Each entry's colour, and the number of colours."""
-        spatial = [min(self.period or size, size) for size in shape[:2]]
-        cell = (*spatial, *(size if self.per_channel else 1 for size in shape[2:]))
+        grid = Grid.of(shape, grid)
+        cell = [min(self.period or size, size) for size in grid.sizes(shape)]
+        cell += [shape[axis] if self.per_channel else 1 for axis in grid.channels]
         return jnp.ravel_multi_index(tuple(jnp.indices(shape)), cell, mode="wrap"), math.prod(cell)
 
 
@@ -57,12 +61,18 @@ class Diagonal(NamedTuple):
     variance: jax.Array
 
 
-def probe(key: jax.Array, form: Callable[[jax.Array], Any], like: jax.Array, probes: Probes) -> Any:
+def probe(
+    key: jax.Array,
+    form: Callable[[jax.Array], Any],
+    like: jax.Array,
+    probes: Probes,
+    grid: Grid | None = None,
+) -> Any:
     """Sums `form(v)` over each draw's probes v, and stacks the draws on a leading axis.
 
     With `form(v) = v * (M @ v)`, each draw is an unbiased estimate of the diagonal of M.
     """
-    colours, count = probes.colours(like.shape)
+    colours, count = probes.colours(like.shape, grid)
     chunks = jnp.arange(count).reshape(-1, chunk_size(count, like.size))
 
     def draw(signs: jax.Array) -> Any:
@@ -91,13 +101,17 @@ def variance_of_mean(draws: jax.Array) -> jax.Array:
 
 @full_precision()
 def diagonal(
-    key: jax.Array, function: LinearMap, x: jax.Array, probes: Probes | None = None
+    key: jax.Array,
+    function: LinearMap,
+    x: jax.Array,
+    probes: Probes | None = None,
+    grid: Grid | None = None,
 ) -> Diagonal:
     """The diagonal of the Jacobian of `function` at `x`. Its sum is the divergence."""
     x = require.real("x", x)
     value, jvp = jax.linearize(function, x)
     require.real("the function's result", value, x.shape)
-    draws = probe(key, lambda v: v * jvp(v), x, probes or Probes.default(x.shape))
+    draws = probe(key, lambda v: v * jvp(v), x, probes or Probes.default(x.shape, grid), grid)
     return Diagonal(draws.mean(0), variance_of_mean(draws))
 
 
@@ -115,7 +129,9 @@ def secant_step(count: ArrayLike) -> jax.Array:
     return 2 / jnp.maximum(count, 1) ** 0.3
 
 
-def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -> int:
+def radius(
+    key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8, grid: Grid | None = None
+) -> int:
     """The furthest that `function` carries a change at one pixel, over some random pixels.
 
     `Probes(radius + 1)` is then exact. A global step, such as a normalisation or a Fourier
@@ -126,13 +142,9 @@ def radius(key: jax.Array, function: LinearMap, x: jax.Array, trials: int = 8) -
     # Compiled convolutions may round in a way that reaches past their kernel.
     with jax.disable_jit():
         _, jvp = jax.linearize(function, x)
-    sizes = np.array(x.shape[:2])
-    furthest = 0
-    for pixel in [
-        0 * sizes,
-        sizes - 1,
-        *np.asarray(jax.random.randint(key, (trials, len(sizes)), 0, sizes)),
-    ]:
+    sizes = np.array(Grid.of(x.shape, grid).sizes(x.shape))
+    random, furthest = jax.random.randint(key, (trials, len(sizes)), 0, sizes), 0
+    for pixel in [0 * sizes, sizes - 1, *np.asarray(random)]:
         reached = np.argwhere(jvp(jnp.zeros_like(x).at[tuple(pixel)].set(1.0)))[:, : len(sizes)]
         furthest = max(furthest, int(np.abs(reached - pixel).max(initial=0)))
     return furthest

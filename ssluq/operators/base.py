@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +31,9 @@ class Operator(struct.PyTreeNode):
     with a faster form.
 
     Attributes:
-      shape: The shape of a signal: (n,), (height, width) or (height, width, channels).
+      shape: The shape of a signal: by default (n,), (height, width) or (height, width, channels).
       mask: Which entries are measured. It broadcasts against the measurements.
-      layout: The `grid` of a signal that is no image or 1-D signal, such as a volume.
+      layout: The `grid`, where it is not that default. `on` sets it.
     """
 
     shape: tuple[int, ...] = struct.field(pytree_node=False, kw_only=True)
@@ -56,7 +56,20 @@ class Operator(struct.PyTreeNode):
 
     @property
     def grid(self) -> Grid:
-        return self.layout or Grid.of(self.shape)
+        """What the axes of a signal mean."""
+        return Grid.of(self.shape, self.layout)
+
+    @property
+    def output_grid(self) -> Grid:
+        """That of the measurements: `grid` if they have as many axes, else the default."""
+        shape = self.output_shape
+        return self.grid if len(shape) == len(self.shape) else Grid.of(shape)
+
+    def on(self, grid: Grid | None) -> Self:
+        """The operator for signals on this grid, which must fit their shape."""
+        # The default has one form, so that equal operators can share a batch and a program.
+        is_default = Grid.of(self.shape, grid) == Grid.of(self.shape)
+        return self.replace(layout=None if is_default else grid)
 
     def measure(self, x: jax.Array) -> jax.Array:
         """Every entry that could be measured, whatever the mask."""
@@ -172,8 +185,8 @@ class Operator(struct.PyTreeNode):
     @property
     def split_shape(self) -> tuple[int, ...]:
         """The measurements' shape, with 1 on the axes whose entries are hidden together."""
-        shape = self.output_shape
-        return shape[:2] + (1,) * len(shape[2:])
+        grid = self.output_grid
+        return grid.sizes(self.output_shape) + (1,) * len(grid.channels)
 
     def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
         """A random `share` of the measured entries, and at least one, to hide from a network."""

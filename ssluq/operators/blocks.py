@@ -25,13 +25,13 @@ class Blocks(Operator):
       phi: The m × side² matrix, with orthonormal rows, on blocks flattened row by row.
       lift: The right inverse of `phi` that gives the likeliest photograph, transposed.
       shift: Where the grid starts. Pixels outside it are not measured.
-      grid: The number of blocks down and across.
+      counts: The number of blocks down and across.
     """
 
     phi: Array
     lift: Array
     shift: Array
-    grid: tuple[int, int] = struct.field(pytree_node=False)
+    counts: tuple[int, int] = struct.field(pytree_node=False)
 
     @property
     def side(self) -> int:
@@ -39,7 +39,7 @@ class Blocks(Operator):
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return *self.grid, self.phi.shape[-2]
+        return *self.counts, self.phi.shape[-2]
 
     @property
     def split_shape(self) -> tuple[int, ...]:
@@ -55,14 +55,14 @@ class Blocks(Operator):
 
     @full_precision()
     def measure(self, x: jax.Array) -> jax.Array:
-        (rows, columns), side = self.grid, self.side
+        (rows, columns), side = self.counts, self.side
         area = jax.lax.dynamic_slice(x, tuple(self.shift), (rows * side, columns * side))
         blocks = area.reshape(rows, side, columns, side).swapaxes(1, 2)
         return blocks.reshape(rows, columns, -1) @ self.phi.T
 
     @full_precision()
     def _paste(self, y: jax.Array, patterns: Array) -> jax.Array:
-        (rows, columns), side = self.grid, self.side
+        (rows, columns), side = self.counts, self.side
         blocks = (self.masked(y) @ patterns).reshape(rows, columns, side, side)
         area = blocks.swapaxes(1, 2).reshape(rows * side, columns * side)
         return jax.lax.dynamic_update_slice(jnp.zeros(self.shape), area, tuple(self.shift))
@@ -87,7 +87,7 @@ class Blocks(Operator):
             raise InputError(f"images of shape {shape} hold no block of side {self.side}")
         rows, columns = ((size - spare) // self.side for size in shape)
         shift = np.zeros(2, np.int32) if shift is None else shift
-        return self.replace(shape=tuple(shape), grid=(rows, columns), shift=shift, mask=True)
+        return self.replace(shape=tuple(shape), counts=(rows, columns), shift=shift, mask=True)
 
 
 def block_sensing(phi: ArrayLike, shape: Sequence[int], shift: ArrayLike | None = None) -> Blocks:

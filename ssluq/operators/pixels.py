@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq import require
+from ssluq.grid import Grid
 from ssluq.linalg import LinearMap
 from ssluq.operators.base import Footprint, Operator
 
@@ -47,14 +48,14 @@ class Pixels(Operator):
         return lambda y: self.pinv(y, damping)
 
 
-def identity(shape: int | Sequence[int]) -> Pixels:
+def identity(shape: int | Sequence[int], grid: Grid | None = None) -> Pixels:
     """Denoising: every entry is measured."""
-    return Pixels(shape=(shape,) if isinstance(shape, int) else tuple(shape))
+    return Pixels(shape=(shape,) if isinstance(shape, int) else tuple(shape)).on(grid)
 
 
-def inpainting(mask: ArrayLike, channels: int | None = None) -> Pixels:
+def inpainting(mask: ArrayLike, channels: int | None = None, grid: Grid | None = None) -> Pixels:
     """Measures the pixels where `mask` is true, in each of `channels` if that is given."""
     mask = jnp.asarray(require.mask("the mask", mask))
     if channels is None:
-        return Pixels(shape=mask.shape, mask=mask)
-    return Pixels(shape=(*mask.shape, channels), mask=mask[..., None])
+        return Pixels(shape=mask.shape, mask=mask).on(grid)
+    return Pixels(shape=(*mask.shape, channels), mask=mask[..., None]).on(grid)
