@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 
 LinearMap = Callable[[jax.Array], jax.Array]
@@ -31,36 +32,9 @@ class Solution(NamedTuple):
 def conjugate_gradient(
     matvec: LinearMap, b: jax.Array, *, iterations: int = 100, tolerance: float = 2e-6
 ) -> Solution:
-    """Solves Mx = b for a positive semi-definite M, with implicit derivatives."""
-
-    def solve(matvec: LinearMap, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # At unit scale, the squares of a tiny right-hand side do not underflow.
-        scale = jnp.max(jnp.abs(b))
-        b = divide(b, scale)
-        initial = jnp.sum(b * b)
-
-        def unfinished(state: tuple) -> jax.Array:
-            *_, error, count = state
-            return (error > tolerance**2 * initial) & (count < iterations)
-
-        def step(state: tuple) -> tuple:
-            x, residual, direction, error, count = state
-            mapped = matvec(direction)
-            length = divide(error, jnp.sum(direction * mapped))
-            residual -= length * mapped
-            new_error = jnp.sum(residual * residual)
-            new_direction = residual + divide(new_error, error) * direction
-            return x + length * direction, residual, new_direction, new_error, count + 1
-
-        x, _, _, error, _ = jax.lax.while_loop(unfinished, step, (0 * b, b, b, initial, 0))
-        return scale * x, jnp.sqrt(divide(error, initial))
-
-    def transposed(matvec: LinearMap, c: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return solve(matvec, solve(matvec, matvec(c))[0])
-
-    return Solution(
-        *jax.lax.custom_linear_solve(matvec, b, solve, transposed, symmetric=True, has_aux=True)
-    )
+    """JAX's solve of Mx = b for a positive definite M, with its status."""
+    x, _ = cg(matvec, b, tol=tolerance, maxiter=iterations)
+    return Solution(x, divide(jnp.linalg.norm(b - matvec(x)), jnp.linalg.norm(b)))
 
 
 def chebyshev(
@@ -85,16 +59,23 @@ def chebyshev(
 
 @full_precision()
 def top_eigenpairs(
-    key: jax.Array, matvec: LinearMap, like: jax.Array, count: int, iterations: int = 30
+    key: jax.Array, matvec: LinearMap, like: jax.Array, count: int, iterations: int = 15
 ) -> tuple[jax.Array, jax.Array]:
-    """The `count` leading eigenvalues and unit eigenvectors, by subspace iteration."""
+    """The `count` largest eigenvalues and their unit eigenvectors, by LOBPCG."""
+    from jax.experimental.sparse.linalg import lobpcg_standard  # It is slow to import.
 
-    def apply(basis: jax.Array) -> jax.Array:
-        return jax.vmap(lambda v: matvec(v.reshape(like.shape)).ravel(), 1, 1)(basis)
-
-    # A few spare directions speed up the convergence of the wanted ones.
-    basis = jax.random.normal(key, (like.size, min(count + 4, like.size)), like.dtype)
-    basis = jax.lax.fori_loop(0, iterations, lambda _, v: jnp.linalg.qr(apply(v))[0], basis)
-    values, rotation = jnp.linalg.eigh(basis.T @ apply(basis))
-    vectors = (basis @ rotation).T.reshape(-1, *like.shape)
-    return values[::-1][:count], vectors[::-1][:count]
+    apply = jax.vmap(lambda v: matvec(v.reshape(like.shape)).ravel(), 1, 1)
+    # LOBPCG needs over five entries for each pair, and a small matrix is quicker to form.
+    if like.size <= 20 * count:
+        values, vectors = jnp.linalg.eigh(apply(jnp.eye(like.size, dtype=like.dtype)))
+        values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    else:
+        start = jax.random.normal(key, (like.size, count), like.dtype)
+        # It multiplies its tolerance by the size, which would stop an image at once, and it gives
+        # NaNs for an eigenvalue of exactly zero.
+        tolerance, shift = 1e-6 / like.size, 1e-18
+        values, vectors, _ = lobpcg_standard(
+            lambda v: apply(v) + shift * v, start, iterations, tolerance
+        )
+        values -= shift
+    return values, vectors.T.reshape(-1, *like.shape)
