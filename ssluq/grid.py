@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from ssluq.errors import InputError
 
@@ -64,3 +65,7 @@ class Grid:
     def sizes(self, shape: Sequence[int]) -> tuple[int, ...]:
         """Those of an array of this shape along `extent`."""
         return tuple(shape[: self.rank])
+
+    def with_channels(self, x: Any) -> Any:
+        """The array with exactly one axis of channels, as a network takes it."""
+        return x.reshape(*self.sizes(x.shape), -1)

@@ -97,7 +97,7 @@ class Rotations(Group):
 
     def _act(self, key: jax.Array, x: jax.Array, grid: Grid, sign: int) -> jax.Array:
         # Half a turn of a line reverses it.
-        planes = list(itertools.combinations(grid.space, 2)) or [grid.space]
+        planes: list[tuple[int, ...]] = list(itertools.combinations(grid.space, 2)) or [grid.space]
         draws = jax.random.bernoulli(key, shape=(len(planes), 2))
         for plane, (half, quarter) in list(zip(planes, draws, strict=True))[::sign]:
             x = jnp.where(half, jnp.flip(x, plane), x)

@@ -37,7 +37,7 @@ class Observation(struct.PyTreeNode):
         """The observation with y as floats, if its three parts fit together. Else `InputError`."""
         y = require.real("y", self.y, self.operator.output_shape)
         require.mask("the operator's mask", self.operator.mask, y.shape)
-        _check_parameters(self.noise, y.shape)
+        _check_noise(self.noise, self.operator)
         return self.replace(y=y)
 
     def with_y(self, y: jax.Array) -> "Observation":
@@ -77,8 +77,8 @@ class Batch(struct.PyTreeNode):
         """
         ys = jnp.asarray(require.real("ys", ys, (None, *operator.output_shape)))
         require.mask("the operator's mask", operator.mask, ys.shape[1:])
-        operator = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], operator)
-        return cls(Observation(ys, operator, _stacked(noise, ys.shape)))
+        shared = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], operator)
+        return cls(Observation(ys, shared, _stacked(noise, operator, len(ys))))
 
     @classmethod
     def stack(cls, observations: Sequence[Observation]) -> "Batch":
@@ -165,16 +165,16 @@ def check_lengths(batch: Batch, *stacks: Any) -> None:
         require.shape("what goes with each observation", stack, (len(batch), ...))
 
 
-def _stacked(noise: Noise, shape: tuple[int, ...]) -> Noise:
-    """The noise of a stack of this shape, with a leading axis on each parameter."""
-    count, *each = shape
+def _stacked(noise: Noise, operator: Operator, count: int) -> Noise:
+    """The noise of `count` measurements, with a leading axis on each parameter."""
+    each, has_channels = operator.output_shape, bool(operator.output_grid.channels)
 
     def with_axis(leaf: ArrayLike) -> jax.Array:
         leaf = jnp.asarray(leaf)
-        if leaf.ndim == len(shape) and len(leaf) in (1, count):
+        if leaf.ndim == 1 + len(each) and len(leaf) in (1, count):
             return leaf
         # A vector holds a value for each channel, as fitted noise models do, or each column.
-        if leaf.shape == (count,) == shape[-1:] and count > 1 and len(each) < 3:
+        if leaf.shape == (count,) == each[-1:] and count > 1 and not has_channels:
             ones = (1,) * len(each)
             raise InputError(
                 f"a noise parameter of shape {leaf.shape} is ambiguous: give it the shape "
@@ -184,11 +184,13 @@ def _stacked(noise: Noise, shape: tuple[int, ...]) -> Noise:
 
     stacked = jax.tree.map(with_axis, noise)
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), stacked)
-    _check_parameters(one, tuple(each))
+    _check_noise(one, operator)
     return stacked
 
 
-def _check_parameters(noise: Noise, shape: tuple[int, ...]) -> None:
+def _check_noise(noise: Noise, operator: Operator) -> None:
+    noise.require_grid(operator.output_grid)
+    shape = operator.output_shape
     shapes = [leaf.shape for leaf in jax.tree.leaves(noise) if getattr(leaf, "shape", ())]
     if not shapes:
         return

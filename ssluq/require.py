@@ -83,6 +83,12 @@ def mask(name: str, values: Any, target: Sequence[int] | None = None) -> Any:
     return values != 0
 
 
+def image(name: str, rank: int) -> None:
+    """For what is 2-D by nature, given the `rank` of its signal's grid."""
+    if rank != 2:
+        raise InputError(f"{name} is for images: it needs two axes of space and time, not {rank}")
+
+
 def level(value: ArrayLike) -> None:
     if is_known(value) and not np.all((np.asarray(value) >= 0) & (np.asarray(value) <= 1)):
         raise InputError(f"level must be from 0 to 1, such as 0.9 for 90%, not {value}")

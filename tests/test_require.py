@@ -67,7 +67,6 @@ REFUSED = {
         lambda: uq.split_conformal(X, X[..., None]),
         lambda: jacobian.diagonal(KEY, lambda x: x[..., None], X),
         lambda: score.Langevin().prior(KEY, lambda x, _: x[:1], (4, 4), 1),
-        lambda: groups.Tilts().apply(KEY, X[0]),
     ],
     "complex": [
         lambda: metrics.mse(1j * X, X),
@@ -100,6 +99,7 @@ REFUSED = {
         lambda: uq.split_conformal(X, X, 90),
         lambda: uq.sure_conformal(KEY, halve, batch(), 90),
     ],
+    "two axes": [lambda: groups.Tilts().apply(KEY, X[0])],
     "ambiguous": [lambda: Batch.simulate(KEY, STACK, IDENTITY, Gaussian(np.ones(4)))],
     "two or more": [
         lambda: uq.Samples(X[:1]).interval(),

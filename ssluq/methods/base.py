@@ -74,4 +74,4 @@ def average(draw: Callable[[jax.Array], jax.Array], key: jax.Array, count: int) 
 def through(group: Group, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
     """y also measures T⁻¹x through AT: reconstruct that, and move it back."""
     moved = observation.replace(operator=observation.operator.after(group, key))
-    return group.apply(key, net(moved))
+    return group.apply(key, net(moved), moved.operator.grid)

@@ -28,7 +28,7 @@ class EI(Method):
         probe_key, group_key, noise_key = jax.random.split(key, 3)
         x, misfit, divergence = stein_terms(net, probe_key, observation)
         # A target that could move would let x̂ drift to an easy but wrong point of the null space.
-        moved = jax.lax.stop_gradient(self.group.apply(group_key, x))
+        moved = jax.lax.stop_gradient(self.group.apply(group_key, x, observation.operator.grid))
         clean = observation.operator(moved)
         noise = observation.noise.gaussian(noise_key, clean)
         equivariance = mse(net(observation.with_y(clean + noise)), moved)

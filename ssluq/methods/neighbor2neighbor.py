@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 from ssluq.methods.base import Method, Needs
 from ssluq.metrics import mse
 from ssluq.networks import Net
@@ -13,9 +14,9 @@ from ssluq.observation import Observation
 from ssluq.operators.pixels import Pixels
 
 
-def neighbours(key: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Two half-size images, from two adjacent pixels of each 2 × 2 cell (each pair, in 1-D)."""
-    cells = tuple(size // 2 for size in x.shape[:2])
+def neighbours(key: jax.Array, x: jax.Array, grid: Grid) -> tuple[jax.Array, jax.Array]:
+    """Two half-size images, from two adjacent pixels of each cell of side 2."""
+    cells = tuple(size // 2 for size in grid.sizes(x.shape))
     corner_key, axis_key = jax.random.split(key)
     first = jax.random.randint(corner_key, (len(cells), *cells), 0, 2)
     axis = jax.random.randint(axis_key, cells, 0, len(cells))
@@ -40,17 +41,19 @@ class Neighbor2Neighbor(Method):
         self, net: Net, key: jax.Array, observation: Observation
     ) -> tuple[jax.Array, jax.Array]:
         """d, and where its target was measured."""
-        if not isinstance(observation.operator, Pixels):
+        operator = observation.operator
+        if not isinstance(operator, Pixels):
             raise InputError("neighbor2neighbor only denoises: it needs the identity operator")
-        source, target = neighbours(key, observation.y)
-        in_source, in_target = neighbours(key, observation.operator.support)
-        mask = True if observation.operator.complete else in_source
-        half = Observation(source, Pixels(shape=source.shape, mask=mask), observation.noise)
+        source, target = neighbours(key, observation.y, operator.grid)
+        in_source, in_target = neighbours(key, operator.support, operator.grid)
+        smaller = operator.replace(shape=source.shape, mask=operator.complete or in_source)
+        half = Observation(source, smaller, observation.noise)
         return net(half) - target, in_target
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         d, measured = self._difference(net, key, observation)
-        gap = jnp.subtract(*neighbours(key, jax.lax.stop_gradient(net(observation))))
+        whole = jax.lax.stop_gradient(net(observation))
+        gap = jnp.subtract(*neighbours(key, whole, observation.operator.grid))
         return mse(d, 0.0, measured) + self.gamma * mse(d, gap, measured)
 
     def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 
 from ssluq import settings
@@ -30,7 +31,8 @@ class Noise2Score(Method):
     last: float = 0.05
 
     def at(self, progress: ArrayLike) -> "Noise2Score":
-        return settings.changed(self, first=self.first * (self.last / self.first) ** progress)
+        annealed = optax.exponential_decay(self.first, 1, self.last / self.first)
+        return settings.changed(self, first=annealed(progress))
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         y, operator = observation.y, observation.operator
@@ -46,4 +48,4 @@ class Noise2Score(Method):
         return jax.vmap(term)(jnp.stack([noise, -noise])).mean()
 
     def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        return self.at(1.0).loss(net, key, observation)
+        return settings.changed(self, first=self.last).loss(net, key, observation)

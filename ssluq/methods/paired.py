@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssluq import settings
+from ssluq.errors import InputError
 from ssluq.groups import Group
 from ssluq.methods.base import Method, Needs, through
 from ssluq.metrics import masked_mean
@@ -85,6 +86,8 @@ class Paired(Method):
         family_key, noise_key = jax.random.split(key)
         target, theta = jax.lax.stop_gradient(x), self.family.draw(family_key)
         operator = self.family.operator(theta, x.shape)
+        if (ours := operator.grid.axes) != (theirs := source.operator.grid.axes):
+            raise InputError(f"the family's operators have the grid {ours}, but the data {theirs}")
         return target, Observation.simulate(noise_key, target, operator, source.noise), theta
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq import score
+from ssluq.grid import Grid
 from ssluq.methods.base import Method, Needs
 from ssluq.networks import Net
 from ssluq.observation import Observation
@@ -36,12 +37,13 @@ class ScoreMatching(Method):
     widening: ArrayLike = 0.0
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
-        return self.matching_loss(net, key, observation.operator.pinv(observation.y))
+        operator = observation.operator
+        return self.matching_loss(net, key, operator.pinv(observation.y), operator.grid)
 
-    def matching_loss(self, net: Net, key: jax.Array, x: jax.Array) -> jax.Array:
+    def matching_loss(self, net: Net, key: jax.Array, x: jax.Array, grid: Grid) -> jax.Array:
         level_key, noise_key = jax.random.split(key)
         sigma, z = self.level(level_key), jax.random.normal(noise_key, x.shape, x.dtype)
-        return jnp.mean((sigma * score.learned(net)(x + sigma * z, sigma) + z) ** 2)
+        return jnp.mean((sigma * score.learned(net, grid)(x + sigma * z, sigma) + z) ** 2)
 
     def level(self, key: jax.Array) -> jax.Array:
         if self.skew:
@@ -50,9 +52,9 @@ class ScoreMatching(Method):
         low, high = map(math.log, self.sampler.levels)
         return jnp.exp(jax.random.uniform(key, minval=low, maxval=high))
 
-    def prior(self, net: Net) -> score.Score:
+    def prior(self, net: Net, grid: Grid | None = None) -> score.Score:
         """The score that inference uses."""
-        return score.widened(score.learned(net), self.widening)
+        return score.widened(score.learned(net, grid), self.widening)
 
     def is_plain(self, operator: Operator) -> bool:
         return operator.complete
@@ -61,8 +63,9 @@ class ScoreMatching(Method):
         """The posterior mean. For denoising, Tweedie's formula gives it in one pass."""
         if self.is_plain(observation.operator):
             return net(observation)
-        return self.sampler.mean(key, self.prior(net), observation)
+        return self.sampler.mean(key, self.prior(net, observation.operator.grid), observation)
 
     def sample(self, net: Net, key: jax.Array, observation: Observation, chains: int) -> jax.Array:
         """Posterior samples, along the first axis."""
-        return self.sampler.posterior(key, self.prior(net), observation, chains)
+        prior = self.prior(net, observation.operator.grid)
+        return self.sampler.posterior(key, prior, observation, chains)

@@ -1,11 +1,18 @@
 """Predicting hidden measurements from the others, as Noise2Self and SSDU both do."""
 
 import jax
+import jax.numpy as jnp
 
 from ssluq.linalg import divide
 from ssluq.metrics import mse
 from ssluq.networks import Net
 from ssluq.observation import Observation
+from ssluq.operators import Operator
+
+
+def partition(operator: Operator, parts: int) -> jax.Array:
+    """Every part of the measurements, stacked."""
+    return jax.vmap(lambda index: operator.part(index, parts))(jnp.arange(parts))
 
 
 def hidden_loss(net: Net, observation: Observation, hidden: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 
 from ssluq.methods.base import Method, Needs
-from ssluq.methods.splitting import blind_average, hidden_loss
+from ssluq.methods.splitting import blind_average, hidden_loss, partition
 from ssluq.networks import Net
 from ssluq.observation import Observation
 from ssluq.operators import Operator
@@ -43,7 +43,5 @@ class SSDU(Method):
         operator = observation.operator
         splits = jax.vmap(lambda key: operator.split(key, self.share))
         hidden = splits(jax.random.split(key, self.splits))
-        parts = jax.vmap(lambda index: operator.part(index, self.splits))(
-            jax.numpy.arange(self.splits)
-        )
-        return blind_average(net, observation, hidden | (parts & ~hidden.any(0)))
+        missed = partition(operator, self.splits) & ~hidden.any(0)
+        return blind_average(net, observation, hidden | missed)

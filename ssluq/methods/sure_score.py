@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 
 from ssluq import require, settings
@@ -39,7 +40,9 @@ class SureScore(ScoreMatching):
     unbiased: bool = False
 
     def at(self, progress: ArrayLike) -> "SureScore":
-        return settings.changed(self, weight=self.weight * jnp.minimum(10 * progress, 1))
+        return settings.changed(
+            self, weight=optax.linear_schedule(0, self.weight, 1)(10 * progress)
+        )
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         probe_key, matching_key = jax.random.split(key)
@@ -47,7 +50,9 @@ class SureScore(ScoreMatching):
         g = g if self.through else jax.lax.stop_gradient(g)
         if self.unbiased:
             return sure + self.weight * self._loss_above(net, matching_key, observation, g)
-        return sure + self.weight * self.matching_loss(net, matching_key, g)
+        return sure + self.weight * self.matching_loss(
+            net, matching_key, g, observation.operator.grid
+        )
 
     def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         # The second term's target moves with the weights, so it cannot compare checkpoints.
@@ -73,7 +78,7 @@ class SureScore(ScoreMatching):
         sigma = own * jnp.maximum(self.sampler.levels[1] / own, 2) ** jax.random.uniform(level_key)
         added = jnp.sqrt(jnp.maximum(sigma**2 - own**2, 0)) * jax.random.normal(noise_key, g.shape)
         x = observation.operator.pinv(observation.y) + added
-        return mse(net(noisy(x, sigma)), g) / sigma**2
+        return mse(net(noisy(x, sigma, observation.operator.grid)), g) / sigma**2
 
 
 def _variance(observation: Observation) -> jax.Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from ssluq import require
 from ssluq.networks.layers import convolve, fold, residual_blocks, unfold
 from ssluq.observation import Observation
 
@@ -26,6 +27,7 @@ class BlindDeblurrer(nn.Module):
     kernel_size: int = 27
 
     def __call__(self, observation: Observation) -> jax.Array:
+        require.image("BlindDeblurrer", observation.operator.grid.rank)
         return self.estimate(observation.y)[0]
 
     @nn.compact

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from ssluq import require
 from ssluq.networks.layers import fold, residual_blocks, unfold
 from ssluq.observation import Observation
 
@@ -28,6 +29,7 @@ class Cascade(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         A, y = observation.operator, observation.y
+        require.image("Cascade", A.grid.rank)
         height, width = A.shape
         margins = (0, -height % self.patch), (0, -width % self.patch), (0, 0)
         steps = 0.5 + _SCALAR_SPEED * self.param("steps", nn.initializers.zeros, (self.stages, 2))

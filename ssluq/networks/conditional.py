@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from ssluq import require
 from ssluq.networks.layers import UNet
 from ssluq.observation import Observation
 from ssluq.operators import to_complex, to_real
@@ -32,9 +33,8 @@ class ScoreNetwork(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         operator = observation.operator
-        x = operator.pinv(observation.y)
+        x = operator.grid.with_channels(operator.pinv(observation.y))
         noise = observation.noise_variance * operator.noise_gain
-        x = x if x.ndim == 3 else x[..., None]
         shape = (*x.shape[:-1], 1) if self.per_entry else ()
         signal = jnp.exp(_VARIANCE_SPEED * self.param("variance", nn.initializers.zeros, shape))
         gain = signal / (signal + noise)
@@ -61,7 +61,8 @@ class ImageScoreNetwork(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         operator = observation.operator
-        x = jnp.atleast_3d(operator.pinv(observation.y))
+        require.image("ImageScoreNetwork", operator.grid.rank)
+        x = operator.grid.with_channels(operator.pinv(observation.y))
         noise = observation.noise_variance * operator.noise_gain + 1e-12
         fine = _local_mean(x, 3)
         coarse = _local_mean(_local_mean(fine, 3), 3)

@@ -4,19 +4,18 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from ssluq import require
 from ssluq.networks.convolution import correlate
 
 
 def convolve(x: jax.Array, features: int, *, zero: bool = False) -> jax.Array:
-    """A 3 × 3 convolution of an image, or a circular 5-tap one of a 1-D signal."""
-    init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
-    if x.ndim == 3:
-        return nn.Conv(
-            features,
-            (3, 3),
-            kernel_init=init,
-            conv_general_dilated=lambda images, kernel, *_, **__: correlate(images, kernel),
-        )(x)
+    """A convolution of 3 taps along each axis, or a circular one of 5 on a 1-D signal."""
+    init, rank = nn.initializers.zeros if zero else nn.initializers.lecun_normal(), x.ndim - 1
+    if rank > 1:
+        quicker = (
+            (lambda images, kernel, *_, **__: correlate(images, kernel)) if rank == 2 else None
+        )
+        return nn.Conv(features, (3,) * rank, kernel_init=init, conv_general_dilated=quicker)(x)
     # As a matrix product it stays fast inside `scan` and under a `vmap` over weights.
     padded = jnp.pad(x, ((2, 2), (0, 0)), mode="wrap")
     taps = jnp.concatenate([padded[tap : tap + len(x)] for tap in range(5)], axis=-1)
@@ -58,7 +57,7 @@ def unfold(x: jax.Array, factor: int) -> jax.Array:
 
 
 class ResNet(nn.Module):
-    """A residual CNN for signals or images. On images its radius is 2 · blocks + 2."""
+    """A residual CNN for signals, images or volumes. On images its radius is 2 · blocks + 2."""
 
     width: int = 32
     blocks: int = 3
@@ -90,6 +89,7 @@ class UNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, outputs: int) -> jax.Array:
+        require.image("UNet", x.ndim - 1)
         height, width, _ = x.shape
         x = jnp.pad(x, ((0, -height % self.stride), (0, -width % self.stride), (0, 0)), "edge")
         x = convolve(fold(x, self.patch), self.widths[0])

@@ -8,13 +8,10 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
+from ssluq import require
 from ssluq.linalg import divide
 from ssluq.networks.layers import ResNet, UNet, unfold
 from ssluq.observation import Observation
-
-
-def _with_channels(x: jax.Array) -> jax.Array:
-    return x if x.ndim == 3 else x[..., None]
 
 
 class Denoiser(nn.Module):
@@ -24,15 +21,11 @@ class Denoiser(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
-        operator = observation.operator
-        per_entry = (
-            observation.y,
-            observation.noise.variance(observation.y),
-            jnp.ones_like(observation.y),
-        )
-        y, variance, measured = (_with_channels(operator.adjoint(values)) for values in per_entry)
+        operator, y, grid = observation.operator, observation.y, observation.operator.grid
+        per_entry = y, observation.noise.variance(y), jnp.ones_like(y)
+        y, variance, measured = (grid.with_channels(operator.adjoint(each)) for each in per_entry)
         if not operator.complete:
-            window = (3,) * (y.ndim - 1)
+            window = (3,) * grid.rank
             totals = [nn.avg_pool(values, window, padding="SAME") for values in (y, measured)]
             y = jnp.where(measured, y, divide(*totals))
         # The sign of the second input marks the pixels that were filled in.
@@ -54,7 +47,8 @@ class FilterBank(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         operator, widths = observation.operator, np.array(self.widths, np.float32)
-        height, width = operator.shape[:2]
+        require.image("FilterBank", operator.grid.rank)
+        with_channels, (height, width) = operator.grid.with_channels, operator.shape[:2]
         # Wide filters are quickest as matrix products.
         distances = (
             jnp.subtract(*jnp.indices((size, size)))[..., None] / widths for size in (height, width)
@@ -62,24 +56,22 @@ class FilterBank(nn.Module):
         down, across = (jnp.exp(-(each**2) / 2) * (abs(each) < 4) for each in distances)
 
         def filtered(values: jax.Array) -> jax.Array:
-            rows = jnp.einsum("iak,abc->kibc", down, _with_channels(operator.adjoint(values)))
+            rows = jnp.einsum("iak,abc->kibc", down, with_channels(operator.adjoint(values)))
             return jnp.einsum("kibc,jbk->ijck", rows, across)
 
         bank = divide(filtered(observation.y), filtered(jnp.ones_like(observation.y)))
         bands, level = bank[..., :-1] - bank[..., 1:], bank[..., len(widths) // 2]
-        variance = _with_channels(observation.noise.variance(level.reshape(operator.shape)))
+        variance = with_channels(observation.noise.variance(level.reshape(operator.shape)))
         # Scaling each band by its width gives them all about the same noise.
         features = jnp.concatenate(
             [level[..., None], 4 * variance[..., None], 4 * widths[:-1] * bands], -1
         )
         cells = nn.avg_pool(features.reshape(height, width, -1), (2, 2), (2, 2), "SAME")
-        output = unfold(self.body(cells, 4 * bank[0, 0].size), 2)[:height, :width].reshape(
-            bank.shape
-        )
+        output = unfold(self.body(cells, 4 * bank[0, 0].size), 2)
+        output = output[:height, :width].reshape(bank.shape)
         gains = np.clip(widths[:-1] - 0.9, 0, 1) + output[..., :-1]
-        return (bank[..., -1] + (gains * bands).sum(-1) + output[..., -1] / 8).reshape(
-            operator.shape
-        )
+        image = bank[..., -1] + (gains * bands).sum(-1) + output[..., -1] / 8
+        return image.reshape(operator.shape)
 
 
 class Unrolled(nn.Module):
@@ -102,7 +94,7 @@ class Unrolled(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
-        operator = observation.operator
+        operator, y = observation.operator, observation.y
         backproject = operator.backprojection(observation.noise_variance / self.trust)
 
         def stage(body: nn.Module, state: tuple, step: jax.Array) -> tuple[tuple, None]:
@@ -110,9 +102,7 @@ class Unrolled(nn.Module):
             channels = x.shape[-1]
             output = body(jnp.concatenate(state, -1), channels + self.memory)
             x, memory = x + output[..., :channels], memory + output[..., channels:]
-            change = _with_channels(
-                backproject(observation.y - operator(x.reshape(operator.shape)))
-            )
+            change = backproject(y - operator(x.reshape(operator.shape))).reshape(x.shape)
             return (x + step * change, change, memory), None
 
         stages = nn.scan(
@@ -121,9 +111,9 @@ class Unrolled(nn.Module):
             variable_broadcast="params" if self.shared else False,
             split_rngs={"params": not self.shared},
             # A loop compiles sooner, which is most of the cost only for 1-D signals.
-            unroll=1 if len(operator.shape) == 1 else self.stages,
+            unroll=1 if operator.grid.rank == 1 else self.stages,
         )
-        x = _with_channels(backproject(observation.y))
+        x = operator.grid.with_channels(backproject(y))
         state = x, x, jnp.zeros((*x.shape[:-1], self.memory), x.dtype)
         steps = self.param("steps", nn.initializers.ones, (self.stages,))
         (x, _, _), _ = stages(self.body, state, steps)

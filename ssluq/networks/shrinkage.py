@@ -1,12 +1,14 @@
 """An unrolled network that starts as a good wavelet reconstruction, for when data are few."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from ssluq import require
 from ssluq.networks.layers import UNet
 from ssluq.networks.weighting import Weighting
 from ssluq.observation import Observation
@@ -73,84 +75,83 @@ class Shrinkage(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
+        require.image("Shrinkage", observation.operator.grid.rank)
         image = self._weighted(observation) if self.weighted else self._uniform(observation)
-        return image.reshape(observation.operator.shape) * observation.operator.field_of_view
+        return image * observation.operator.field_of_view
 
     @nn.nowrap
     def _uniform(self, observation: Observation) -> jax.Array:
-        operator, count = observation.operator, self.rounds * self.steps
+        operator, y, count = observation.operator, observation.y, self.rounds * self.steps
         backproject = operator.backprojection(self.damping * jnp.square(operator.norm))
         # Thresholds fall from the size of the signal to that of the noise, and by half a level.
         last = jnp.maximum(3 * jnp.sqrt(observation.noise_variance) / operator.norm, 0.02)
-        learned = _SCALAR_SPEED * self.param(
-            "thresholds", nn.initializers.zeros, (count, self.levels)
+        schedule = jnp.geomspace(jnp.maximum(last, 0.4), last, count)[:, None]
+        thresholds = (
+            schedule
+            * 0.5 ** np.arange(self.levels)
+            * self._factors("thresholds", count, self.levels)
         )
-        schedule = jnp.geomspace(jnp.maximum(last, 0.4), last, count)[:, None] * 0.5 ** np.arange(
-            self.levels
-        )
-        thresholds = (schedule * jnp.exp(learned)).reshape(self.rounds, self.steps, self.levels)
 
-        x = jnp.atleast_3d(backproject(observation.y))
-        state = x, x
-        for round_thresholds in thresholds:
-            output = self.body(state[0], self.levels + x.shape[-1])
-            local, correction = (
-                jnp.moveaxis(jnp.exp(2 * jnp.tanh(output[..., : self.levels])), -1, 0),
-                output[..., self.levels :] / 40,
-            )
+        def advice(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+            factors, proposal = self._proposed(image)
+            return jnp.exp(2 * jnp.tanh(factors)), proposal.reshape(operator.shape) / 40
 
-            def step(
-                state: tuple,
-                threshold: jax.Array,
-                local: jax.Array = local,
-                correction: jax.Array = correction,
-            ) -> tuple:
-                x, previous = state
-                ahead = jnp.moveaxis(x + 0.7 * (x - previous), -1, 0)
-                z = (
-                    jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local), 0, -1)
-                    + correction
-                )
-                return (
-                    z
-                    + jnp.atleast_3d(
-                        backproject(observation.y - operator(z.reshape(operator.shape)))
-                    ),
-                    x,
-                ), None
+        def consistent(z: jax.Array, _: None) -> jax.Array:
+            return z + backproject(y - operator(z))
 
-            state, _ = jax.lax.scan(step, state, round_thresholds)
-        return state[0]
+        rounds = [(each, None) for each in thresholds.reshape(self.rounds, self.steps, -1)]
+        return self._iterate(backproject(y), rounds, advice, consistent, momentum=0.7)
 
     @nn.nowrap
     def _weighted(self, observation: Observation) -> jax.Array:
         operator, weighting = observation.operator, Weighting.of(observation)
-        shape = self.rounds, self.steps, self.levels
-        thresholds, dampings = (
-            jnp.exp(_SCALAR_SPEED * self.param(name, nn.initializers.zeros, size))
-            for name, size in (("thresholds", shape), ("dampings", shape[:2]))
-        )
+        thresholds = self._factors("thresholds", self.rounds, self.steps, self.levels)
+        thresholds *= 1.2 * 0.3 ** np.arange(self.levels) / operator.norm
+        dampings = self.damping * self._factors("dampings", self.rounds, self.steps)
         variance = jnp.atleast_3d(weighting.variance(weighting.start))
         sigma = jnp.sqrt(variance.mean(-1))
         # Where there is no noise, there is nothing to correct.
         room = (variance - weighting.floor) / jnp.sqrt(variance) / 10
-        thresholds *= 1.2 * 0.3 ** np.arange(self.levels) / operator.norm
+
+        def advice(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+            factors, proposal = self._proposed(jnp.arcsinh(image))
+            # The loss cannot see what a blur removes, so whatever the CNN wrote there would drift.
+            seen = operator.normal((room * proposal).reshape(operator.shape))
+            return sigma * jnp.exp(2 * jnp.tanh(_pool(factors))), seen / jnp.square(operator.norm)
+
+        start = weighting.consistent(weighting.start, self.damping)
+        rounds = list(zip(thresholds, dampings, strict=True))
+        return self._iterate(start, rounds, advice, weighting.consistent, momentum=0.5)
+
+    @nn.nowrap
+    def _factors(self, name: str, *shape: int) -> jax.Array:
+        return jnp.exp(_SCALAR_SPEED * self.param(name, nn.initializers.zeros, shape))
+
+    @nn.nowrap
+    def _proposed(self, image: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The CNN's map for each level, and its correction."""
+        output = self.body(image, self.levels + image.shape[-1])
+        return jnp.moveaxis(output[..., : self.levels], -1, 0), output[..., self.levels :]
+
+    @nn.nowrap
+    def _iterate(
+        self,
+        start: jax.Array,
+        rounds: list,
+        advice: Callable,
+        consistent: Callable,
+        momentum: float,
+    ) -> jax.Array:
+        """Each of `rounds` holds its steps' thresholds and dampings, and begins with `advice`."""
 
         def step(local: jax.Array, correction: jax.Array, state: tuple, scalars: tuple) -> tuple:
             (x, previous), (threshold, damping) = state, scalars
-            ahead = jnp.moveaxis(jnp.atleast_3d(x + 0.5 * (x - previous)), -1, 0)
-            z = jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local, pooled=True), 0, -1)
-            return (weighting.consistent(z.reshape(x.shape) + correction, damping), x), None
+            ahead = jnp.moveaxis(jnp.atleast_3d(x + momentum * (x - previous)), -1, 0)
+            z = jnp.moveaxis(shrink(ahead, threshold[:, None, None] * local, self.weighted), 0, -1)
+            return (consistent(z.reshape(x.shape) + correction, damping), x), None
 
-        x = weighting.consistent(weighting.start, self.damping)
-        state = x, x
-        for scalars in zip(thresholds, self.damping * dampings, strict=True):
-            image = jnp.atleast_3d(state[0])
-            output = self.body(jnp.arcsinh(image), self.levels + image.shape[-1])
-            # The loss cannot see what a blur removes, so whatever the CNN wrote there would drift.
-            factors = _pool(jnp.moveaxis(output[..., : self.levels], -1, 0))
-            proposal = (room * output[..., self.levels :]).reshape(x.shape)
-            local = sigma * jnp.exp(2 * jnp.tanh(factors))
-            correction = operator.normal(proposal) / jnp.square(operator.norm)
-            state, _ = jax.lax.scan(functools.partial(step, local, correction), state, scalars)
+        state = start, start
+        for scalars in rounds:
+            advised = functools.partial(step, *advice(jnp.atleast_3d(state[0])))
+            state, _ = jax.lax.scan(advised, state, scalars)
         return state[0]

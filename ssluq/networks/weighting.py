@@ -41,7 +41,7 @@ class Weighting(NamedTuple):
         level = A.measure(start)
         variance, slope = jax.jvp(observation.noise.variance, (level,), (jnp.ones_like(level),))
         # Negative lobes could make the blurred variance negative, so they even out the weights.
-        response = A.measure(jnp.zeros(A.shape).at[0, 0].set(1))
+        response = A.measure(jnp.zeros(A.shape).at[(0,) * A.grid.rank].set(1))
         negative = linalg.divide(jnp.maximum(-response, 0).sum(), jnp.abs(response).sum())
         mean = observation.noise_variance
         floor = _LEAST_VARIANCE * mean + 20 * negative * jnp.abs(variance).max() + 1e-10

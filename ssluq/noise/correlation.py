@@ -2,40 +2,48 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 from jax.typing import ArrayLike
 
+from ssluq.grid import Grid
 from ssluq.noise.models import Noise, Wrapper
 
 
 class Correlated(Wrapper):
-    """Noise with the variances of `base`, correlated over the first two axes.
+    """Noise with the variances of `base`, correlated between neighbours.
 
     Attributes:
       base: The noise whose per-entry variance this one has.
-      kernel: An odd-sized 2-D filter that turns white noise into this noise, or one for each
-        channel on a third axis. Its scale is ignored.
+      kernel: An odd-sized filter that turns white noise into this noise, or one for each channel
+        on a further axis. Its scale is ignored.
+      grid: That of the measurements, unless they are an image or a 1-D signal.
     """
 
     kernel: jax.Array
+    grid: Grid | None = struct.field(pytree_node=False, default=None)
+
+    @property
+    def rank(self) -> int:
+        return (self.grid or Grid.of(self.kernel.shape)).rank
 
     @property
     def radius(self) -> int:
-        return max(self.kernel.shape[:2]) - 1
+        return max(self.kernel.shape[: self.rank]) - 1
 
     @property
     def is_independent(self) -> bool:
         return not self.radius and self.base.is_independent
 
     def colour(self, white: jax.Array) -> jax.Array:
-        kernel = jnp.asarray(self.kernel) / jnp.linalg.vector_norm(self.kernel, axis=(0, 1))
+        sides, axes = self.kernel.shape[: self.rank], tuple(range(self.rank))
+        kernel = jnp.asarray(self.kernel) / jnp.linalg.vector_norm(self.kernel, axis=axes)
         # Wrapping keeps the variance exact at the borders.
-        halo = [(size // 2, size // 2) for size in kernel.shape[:2]] + [(0, 0)] * (white.ndim - 2)
+        halo = [(side // 2, side // 2) for side in sides] + [(0, 0)] * (white.ndim - self.rank)
         padded = jnp.pad(self.base.colour(white), halo, mode="wrap")
-        height, width = white.shape[:2]
         taps = [
-            kernel[i, j] * padded[i : i + height, j : j + width]
-            for i in range(kernel.shape[0])
-            for j in range(kernel.shape[1])
+            kernel[tap] * padded[tuple(slice(tap[a], tap[a] + white.shape[a]) for a in axes)]
+            for tap in np.ndindex(sides)
         ]
         return sum(taps[1:], taps[0])
 
@@ -49,16 +57,14 @@ class Mixed(Wrapper):
 
     mixing: jax.Array
 
-    @property
-    def is_independent(self) -> bool:
-        return False
+    is_independent = False
 
     def colour(self, white: jax.Array) -> jax.Array:
         return jnp.sum(self.base.colour(white)[..., None, :] * self.mixing, -1)
 
 
 class Striped(Wrapper):
-    """The noise `base` plus one Gaussian offset for each row and one for each column.
+    """The noise `base` plus one Gaussian offset for each row and one for each column of an image.
 
     Attributes:
       rows, columns: The standard deviations of those offsets.
@@ -67,12 +73,11 @@ class Striped(Wrapper):
     rows: ArrayLike
     columns: ArrayLike = 0.0
 
+    rank = 2
+    is_independent = False
+
     def variance(self, y: jax.Array) -> jax.Array:
         return self.base.variance(y) + jnp.square(self.rows) + jnp.square(self.columns)
-
-    @property
-    def is_independent(self) -> bool:
-        return False
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         scaled = self.replace(rows=self.rows / scale, columns=self.columns / scale)

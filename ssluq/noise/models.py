@@ -9,6 +9,8 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq import settings
+from ssluq.errors import InputError
+from ssluq.grid import Grid
 
 
 class Noise(struct.PyTreeNode):
@@ -59,6 +61,9 @@ class Noise(struct.PyTreeNode):
     def is_independent(self) -> bool:
         """Whether no two entries are correlated, not even two channels of one pixel."""
         return not self.radius
+
+    def require_grid(self, grid: Grid) -> None:
+        """Refuses measurements whose axes it would mistake."""
 
     def std(self, y: jax.Array) -> jax.Array:
         variance = self.variance(y)
@@ -174,6 +179,19 @@ class Wrapper(Noise):
     """Changes one thing about the noise `base`, and leaves the rest to it."""
 
     base: Noise
+
+    @property
+    def rank(self) -> int | None:
+        """How many leading axes it takes for space and time, if it matters."""
+        return None
+
+    def require_grid(self, grid: Grid) -> None:
+        if self.rank not in (None, grid.rank):
+            raise InputError(
+                f"this {type(self).__name__} noise spans {self.rank} axes of space and time, "
+                f"but the measurements' grid is {grid.axes}"
+            )
+        self.base.require_grid(grid)
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.base.variance(y)

@@ -1,8 +1,9 @@
 """The linear measurement operator A."""
 
+import functools
 import math
 import warnings
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ class Operator(struct.PyTreeNode):
     Attributes:
       shape: The shape of a signal: by default (n,), (height, width) or (height, width, channels).
       mask: Which entries are measured. It broadcasts against the measurements.
-      layout: The `grid`, where it is not that default. `on` sets it.
+      layout: The `grid`, where it is not that default.
     """
 
     shape: tuple[int, ...] = struct.field(pytree_node=False, kw_only=True)
@@ -54,7 +55,12 @@ class Operator(struct.PyTreeNode):
                 if "measure" in next(parent for parent in parents if name in parent):
                     setattr(cls, name, vars(Operator)[name])
 
-    @property
+    def __post_init__(self) -> None:
+        # The default has one form, so that equal operators can share a batch and a program.
+        if self.layout is not None and Grid.of(self.shape, self.layout) == Grid.of(self.shape):
+            object.__setattr__(self, "layout", None)
+
+    @functools.cached_property
     def grid(self) -> Grid:
         """What the axes of a signal mean."""
         return Grid.of(self.shape, self.layout)
@@ -64,12 +70,6 @@ class Operator(struct.PyTreeNode):
         """That of the measurements: `grid` if they have as many axes, else the default."""
         shape = self.output_shape
         return self.grid if len(shape) == len(self.shape) else Grid.of(shape)
-
-    def on(self, grid: Grid | None) -> Self:
-        """The operator for signals on this grid, which must fit their shape."""
-        # The default has one form, so that equal operators can share a batch and a program.
-        is_default = Grid.of(self.shape, grid) == Grid.of(self.shape)
-        return self.replace(layout=None if is_default else grid)
 
     def measure(self, x: jax.Array) -> jax.Array:
         """Every entry that could be measured, whatever the mask."""
@@ -195,14 +195,22 @@ class Operator(struct.PyTreeNode):
 
     def part(self, index: ArrayLike, parts: int) -> jax.Array:
         """Part `index` of a fixed partition of the measured entries into interleaved parts."""
-        first, *others = jnp.indices(self.split_shape)
-        # Offsetting each row by about √parts spreads a part evenly over an image.
-        position = first + (math.isqrt(parts) + (parts > 4)) * others[0] if others else first
-        return (position % parts == index) & self.mask
+        indices = jnp.indices(self.split_shape)[: self.output_grid.rank]
+        # Offsetting each axis by about √parts times the last spreads a part evenly.
+        offset = math.isqrt(parts) + (parts > 4)
+        position = sum((offset**axis % parts or 1) * each for axis, each in enumerate(indices))
+        return jnp.logical_and(position % parts == index, self.mask)
 
     def after(self, group: Group, key: jax.Array) -> "Operator":
         """AT, for the element T of `group` that `key` names."""
         return _Transformed(self, group, key, shape=self.shape, mask=self.mask, layout=self.layout)
+
+
+class IllConditioned(Operator):
+    """An operator whose solves, as a rule, do not converge without damping."""
+
+    backprojection_steps: ClassVar[int] = 6
+    solve_steps: ClassVar[int] = 100
 
 
 class _Transformed(Operator):
@@ -211,12 +219,19 @@ class _Transformed(Operator):
     key: jax.Array
 
     @property
+    def _restricted(self) -> Operator:
+        return self.inner.restrict(self.mask)
+
+    def _moved_back(self, x: jax.Array) -> jax.Array:
+        return self.group.invert(self.key, x, self.grid)
+
+    @property
     def norm(self) -> ArrayLike:
         return self.inner.norm
 
     @property
     def complete(self) -> bool:
-        return self.inner.restrict(self.mask).complete
+        return self._restricted.complete
 
     @property
     def footprint(self) -> Footprint:
@@ -228,29 +243,29 @@ class _Transformed(Operator):
 
     @property
     def field_of_view(self) -> ArrayLike:
-        return self.group.invert(self.key, jnp.ones(self.shape) * self.inner.field_of_view)
+        return self._moved_back(jnp.ones(self.shape) * self.inner.field_of_view)
 
     def split(self, key: jax.Array, share: ArrayLike) -> jax.Array:
-        return self.inner.restrict(self.mask).split(key, share)
+        return self._restricted.split(key, share)
 
     def measure(self, x: jax.Array) -> jax.Array:
-        return self.inner.measure(self.group.apply(self.key, x))
+        return self.inner.measure(self.group.apply(self.key, x, self.grid))
 
     def adjoint(self, y: jax.Array) -> jax.Array:
-        return self.group.invert(self.key, self.inner.restrict(self.mask).adjoint(y))
+        return self._moved_back(self._restricted.adjoint(y))
 
     def pinv(self, y: jax.Array, damping: ArrayLike = 0.0) -> jax.Array:
-        return self.group.invert(self.key, self.inner.restrict(self.mask).pinv(y, damping))
+        return self._moved_back(self._restricted.pinv(y, damping))
 
     def solve(
         self, y: jax.Array, damping: ArrayLike = 0.0, steps: int | None = None
     ) -> least_squares.Solution:
-        solution = self.inner.restrict(self.mask).solve(y, damping, steps)
-        return solution._replace(x=self.group.invert(self.key, solution.x))
+        solution = self._restricted.solve(y, damping, steps)
+        return solution._replace(x=self._moved_back(solution.x))
 
     def backprojection(self, damping: ArrayLike) -> linalg.LinearMap:
-        backproject = self.inner.restrict(self.mask).backprojection(damping)
-        return lambda y: self.group.invert(self.key, backproject(y))
+        backproject = self._restricted.backprojection(damping)
+        return lambda y: self._moved_back(backproject(y))
 
     def interpolate(self, y: jax.Array) -> jax.Array:
-        return self.group.invert(self.key, self.inner.restrict(self.mask).interpolate(y))
+        return self._moved_back(self._restricted.interpolate(y))

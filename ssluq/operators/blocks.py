@@ -33,6 +33,8 @@ class Blocks(Operator):
     shift: Array
     counts: tuple[int, int] = struct.field(pytree_node=False)
 
+    norm = 1.0
+
     @property
     def side(self) -> int:
         return math.isqrt(self.phi.shape[-1])
@@ -44,10 +46,6 @@ class Blocks(Operator):
     @property
     def split_shape(self) -> tuple[int, ...]:
         return self.output_shape
-
-    @property
-    def norm(self) -> ArrayLike:
-        return 1.0
 
     @property
     def leverage(self) -> jax.Array:

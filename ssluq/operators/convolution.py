@@ -1,23 +1,25 @@
 """Blur and downsampling, by FFT."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from scipy.fft import next_fast_len
 
 from ssluq import fft, least_squares, require
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 from ssluq.linalg import divide
-from ssluq.operators.base import Array, Footprint, Operator
+from ssluq.operators.base import Array, IllConditioned
 
 
-class Blur(Operator):
-    """Circular convolution of each channel with `kernel`, then decimation by `factor`.
+class Blur(IllConditioned):
+    """Circular convolution of each channel with `kernel`, then decimation in space by `factor`.
 
     The kernel's centre is the entry at `size // 2`, as in `scipy.ndimage.convolve`.
     """
@@ -25,52 +27,45 @@ class Blur(Operator):
     kernel: Array
     factor: int = struct.field(pytree_node=False, default=1)
 
-    backprojection_steps: ClassVar[int] = 6
-    # As a rule it is too ill-conditioned to converge without damping.
-    solve_steps: ClassVar[int] = 100
+    footprint = "neighbourhood"
 
     @property
-    def footprint(self) -> Footprint:
-        return "neighbourhood"
+    def _strides(self) -> tuple[int, ...]:
+        return tuple(self.factor if axis in self.grid.space else 1 for axis in self.grid.extent)
 
     def _transfer(self) -> jax.Array:
-        sizes = self.shape[:2]
-        padded = jnp.pad(
-            self.kernel, [(0, -n % size) for n, size in zip(self.kernel.shape, sizes, strict=True)]
-        )
+        axes, sizes = self.grid.extent, self.grid.sizes(self.shape)
+        padded = jnp.pad(self.kernel, [(0, -self.kernel.shape[a] % sizes[a]) for a in axes])
         # A kernel that is larger than the signal wraps around it.
-        folds = [
-            n
-            for length, size in zip(padded.shape, sizes, strict=True)
-            for n in (length // size, size)
-        ]
-        wrapped = padded.reshape(folds).sum(tuple(range(0, len(folds), 2)))
+        folds = [n for axis in axes for n in (padded.shape[axis] // sizes[axis], sizes[axis])]
+        wrapped = padded.reshape(folds).sum([2 * axis for axis in axes])
         centre = [-(length // 2) for length in self.kernel.shape]
-        axes = tuple(range(len(sizes)))
         return fft.rfftn(jnp.roll(wrapped, centre, axes), axes)
 
     @property
     def norm(self) -> ArrayLike:
         # Schur's bound, from the largest row sum and the largest column sum.
-        size = jnp.abs(self.kernel)
-        phase = [jnp.arange(length) % self.factor for length in size.shape]
-        columns = jnp.zeros((self.factor,) * size.ndim).at[jnp.ix_(*phase)].add(size)
-        if any(length % self.factor for length in self.shape[:2]):
+        size, strides = jnp.abs(self.kernel), self._strides
+        phase = [
+            jnp.arange(length) % step for length, step in zip(size.shape, strides, strict=True)
+        ]
+        columns = jnp.zeros(strides).at[jnp.ix_(*phase)].add(size)
+        if any(self.shape[axis] % self.factor for axis in self.grid.space):
             columns = size.sum()
         return jnp.sqrt(size.sum() * columns.max())
 
     def _filter(self, x: jax.Array, transfer: jax.Array) -> jax.Array:
-        axes = tuple(range(self.kernel.ndim))
-        spectrum = jnp.expand_dims(transfer, range(len(axes), x.ndim)) * fft.rfftn(x, axes)
-        return fft.irfftn(spectrum, x.shape[:2], axes)
+        grid = self.grid
+        spectrum = jnp.expand_dims(transfer, grid.channels) * fft.rfftn(x, grid.extent)
+        return fft.irfftn(spectrum, grid.sizes(x.shape), grid.extent)
 
     @property
     def _kept(self) -> tuple[slice, ...]:
-        return (slice(None, None, self.factor),) * self.kernel.ndim
+        return tuple(slice(None, None, stride) for stride in self._strides)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return (*(math.ceil(size / self.factor) for size in self.shape[:2]), *self.shape[2:])
+        return np.broadcast_to(0, self.shape)[self._kept].shape
 
     def measure(self, x: jax.Array) -> jax.Array:
         return self._filter(x, self._transfer())[self._kept]
@@ -90,26 +85,28 @@ class Blur(Operator):
         return self._filter(self.masked(y), divide(kept * transfer.conj(), power + damping))
 
 
-def blur(kernel: ArrayLike, shape: Sequence[int], factor: int = 1) -> Blur:
-    """Circular blur of signals of `shape`. Restrict it to the interior for other boundaries."""
-    kernel, shape = jnp.asarray(require.real("the kernel", kernel), float), tuple(shape)
-    if kernel.ndim != len(shape[:2]):
-        raise InputError(f"a kernel of shape {kernel.shape} cannot blur signals of shape {shape}")
-    return Blur(kernel, factor, shape=shape)
+def blur(
+    kernel: ArrayLike, shape: Sequence[int], factor: int = 1, grid: Grid | None = None
+) -> Blur:
+    """Circular blur of signals of `shape`. Restrict it to the interior for other boundaries.
+
+    The kernel has the grid's axes of space, and may have its axis of time.
+    """
+    kernel, grid = jnp.asarray(require.real("the kernel", kernel), float), Grid.of(shape, grid)
+    if kernel.ndim not in (grid.rank, len(grid.space)):
+        raise InputError(
+            f"a kernel of shape {kernel.shape} cannot blur signals of shape {tuple(shape)} "
+            f"whose grid is {grid.axes}"
+        )
+    return Blur(jnp.array(kernel, ndmin=grid.rank), factor, shape=tuple(shape), layout=grid)
 
 
-class ReflectedBlur(Operator):
-    """Convolution of an image that is mirrored at its borders, as `ndimage`'s mode "mirror"."""
+class ReflectedBlur(IllConditioned):
+    """Convolution of a signal that is mirrored at its borders, as `ndimage`'s mode "mirror"."""
 
     kernel: Array
 
-    backprojection_steps: ClassVar[int] = 6
-    # As a rule it is too ill-conditioned to converge without damping.
-    solve_steps: ClassVar[int] = 100
-
-    @property
-    def footprint(self) -> Footprint:
-        return "neighbourhood"
+    footprint = "neighbourhood"
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -122,30 +119,45 @@ class ReflectedBlur(Operator):
         return jnp.sqrt(size.kernel.sum() * size.adjoint(jnp.ones(self.shape)).max())
 
     def measure(self, x: jax.Array) -> jax.Array:
-        down, across = (size // 2 for size in self.kernel.shape)
-        height, width = x.shape[:2]
+        sides = [
+            (length // 2, size) for length, size in zip(self.kernel.shape, x.shape, strict=False)
+        ]
         # Extra margin costs less than a transform of an awkward size.
         margins = [
-            (half, next_fast_len(size + 2 * half, real=True) - size - half)
-            for half, size in ((down, height), (across, width))
+            (half, next_fast_len(size + 2 * half, real=True) - size - half) for half, size in sides
         ]
-        padded = jnp.pad(x, margins + [(0, 0)] * (x.ndim - 2), "reflect")
-        blurred = Blur(self.kernel, shape=padded.shape).measure(padded)
-        return blurred[down : down + height, across : across + width]
+        padded = jnp.pad(x, margins + [(0, 0)] * len(self.grid.channels), "reflect")
+        blurred = Blur(self.kernel, shape=padded.shape, layout=self.layout).measure(padded)
+        return blurred[tuple(slice(half, half + size) for half, size in sides)]
 
 
-def reflected_blur(kernel: ArrayLike, shape: Sequence[int]) -> ReflectedBlur:
-    """Blur of images of `shape`, with mirrored borders."""
-    return ReflectedBlur(blur(kernel, shape).kernel, shape=tuple(shape))
+def reflected_blur(
+    kernel: ArrayLike, shape: Sequence[int], grid: Grid | None = None
+) -> ReflectedBlur:
+    """Blur of signals of `shape`, with mirrored borders."""
+    return ReflectedBlur(blur(kernel, shape, grid=grid).kernel, shape=tuple(shape), layout=grid)
 
 
-def gaussian_kernel(width: float, ndim: int = 2) -> jax.Array:
-    """A Gaussian of standard deviation `width` that sums to one, cut off at three widths."""
-    radius = math.ceil(3 * width)
-    line = jax.nn.softmax(-0.5 * (jnp.arange(-radius, radius + 1) / width) ** 2)
-    return line if ndim == 1 else jnp.outer(line, line)
+def gaussian_kernel(width: float, ndim: int = 2, grid: Grid | None = None) -> jax.Array:
+    """A Gaussian of standard deviation `width` that sums to one, cut off at three widths.
+
+    Given a `grid`, it spans that one's axes of space, and `width` is in the units of its spacing.
+    """
+    widths = [width / grid.spacing[axis] for axis in grid.space] if grid else [width] * ndim
+
+    def line(width: float) -> jax.Array:
+        radius = math.ceil(3 * width)
+        return jax.nn.softmax(-0.5 * (jnp.arange(-radius, radius + 1) / width) ** 2)
+
+    return functools.reduce(jnp.multiply, jnp.ix_(*map(line, widths)))
 
 
-def downsampling(shape: Sequence[int], factor: int, width: float | None = None) -> Blur:
-    """A Gaussian blur of standard deviation `width` (factor / 2 by default), then decimation."""
-    return blur(gaussian_kernel(width or factor / 2, len(shape[:2])), shape, factor)
+def downsampling(
+    shape: Sequence[int], factor: int, width: float | None = None, grid: Grid | None = None
+) -> Blur:
+    """A Gaussian blur of standard deviation `width` (or factor / 2 pixels), then decimation."""
+    grid = Grid.of(shape, grid)
+    kernel = (
+        gaussian_kernel(width, grid=grid) if width else gaussian_kernel(factor / 2, len(grid.space))
+    )
+    return blur(kernel, shape, factor, grid)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 from ssluq.linalg import LinearMap, divide, full_precision
 from ssluq.operators.base import Operator
 from ssluq.operators.convolution import downsampling
@@ -65,7 +66,7 @@ class Matrix(Operator):
         return lambda y: self.adjoint(jnp.sum(gain * self.masked(y), axis=1))
 
 
-def matrix(a: ArrayLike, shape: Sequence[int] | None = None) -> Matrix:
+def matrix(a: ArrayLike, shape: Sequence[int] | None = None, grid: Grid | None = None) -> Matrix:
     """The operator of a real m × n matrix, on signals of `shape` (by default, vectors)."""
     a = jnp.asarray(a)
     if a.ndim != 2 or jnp.iscomplexobj(a):
@@ -75,10 +76,10 @@ def matrix(a: ArrayLike, shape: Sequence[int] | None = None) -> Matrix:
         raise InputError(f"a matrix with {a.shape[1]} columns cannot act on shape {shape}")
     a = a.astype(jnp.result_type(a, float))
     if min(a.shape) > _DECOMPOSED_RANK:
-        return Matrix(a, Matrix(a, 1.0, shape=shape).measured_norm(), shape=shape)
+        return Matrix(a, Matrix(a, 1.0, shape=shape).measured_norm(), shape=shape, layout=grid)
     u, s, vt = jnp.linalg.svd(a, full_matrices=False)
     kept = s > s[0] * max(a.shape) * jnp.finfo(s.dtype).eps
-    return Matrix(a, s[0], (u, s * kept, vt), shape=shape)
+    return Matrix(a, s[0], (u, s * kept, vt), shape=shape, layout=grid)
 
 
 def to_dense(operator: Operator) -> jax.Array:
@@ -87,17 +88,21 @@ def to_dense(operator: Operator) -> jax.Array:
     return jax.vmap(lambda x: operator(x.reshape(operator.shape)).ravel(), out_axes=1)(basis)
 
 
-def gaussian(key: jax.Array, rows: int, shape: Sequence[int]) -> Matrix:
+def gaussian(key: jax.Array, rows: int, shape: Sequence[int], grid: Grid | None = None) -> Matrix:
     """Compressed sensing: independent entries of variance 1 / rows."""
-    return matrix(jax.random.normal(key, (rows, math.prod(shape))) / math.sqrt(rows), shape)
+    return matrix(jax.random.normal(key, (rows, math.prod(shape))) / math.sqrt(rows), shape, grid)
 
 
-def subsampling(key: jax.Array, rows: int, shape: Sequence[int]) -> Matrix:
+def subsampling(
+    key: jax.Array, rows: int, shape: Sequence[int], grid: Grid | None = None
+) -> Matrix:
     """Keeps `rows` entries, chosen at random, in their order."""
-    size = math.prod(shape)
-    return matrix(jax.nn.one_hot(jnp.sort(jax.random.permutation(key, size)[:rows]), size), shape)
+    kept = jnp.sort(jax.random.permutation(key, math.prod(shape))[:rows])
+    return matrix(jax.nn.one_hot(kept, math.prod(shape)), shape, grid)
 
 
-def blurring(shape: Sequence[int], width: float = 1.0, factor: int = 2) -> Matrix:
-    """A circular Gaussian blur of standard deviation `width`, then decimation on each axis."""
-    return matrix(to_dense(downsampling(shape, factor, width)), shape)
+def blurring(
+    shape: Sequence[int], width: float = 1.0, factor: int = 2, grid: Grid | None = None
+) -> Matrix:
+    """A circular Gaussian blur of standard deviation `width`, then decimation in space."""
+    return matrix(to_dense(downsampling(shape, factor, width, grid)), shape, grid)

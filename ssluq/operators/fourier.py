@@ -1,7 +1,5 @@
 """Cartesian multi-coil MRI."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,8 @@ from jax.typing import ArrayLike
 
 from ssluq import fft, require
 from ssluq.errors import InputError
-from ssluq.operators.base import Operator
+from ssluq.grid import Grid
+from ssluq.operators.base import IllConditioned, Operator
 
 
 def to_real(z: ArrayLike) -> jax.Array:
@@ -23,7 +22,7 @@ def to_complex(x: jax.Array) -> jax.Array:
     return jax.lax.complex(x[..., 0], x[..., 1])
 
 
-class Mri(Operator):
+class Mri(IllConditioned):
     """y_c = mask · F(S_c x), with F the centred orthonormal Fourier transform.
 
     Images have shape (height, width, 2) and k-space (height, width, coils, 2).
@@ -33,10 +32,6 @@ class Mri(Operator):
     """
 
     maps: jax.Array
-
-    backprojection_steps: ClassVar[int] = 6
-    # As a rule it is too ill-conditioned to converge without damping.
-    solve_steps: ClassVar[int] = 100
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -92,7 +87,7 @@ class Mri(Operator):
         return to_real((before.conj() * fft.ifftn(kspace, axes)).sum(0))
 
 
-def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:
+def mri(maps: ArrayLike, mask: ArrayLike = True, grid: Grid | None = None) -> Mri:
     """Multi-coil MRI from complex maps (height, width, coils) and a mask (height, width).
 
     Give a mask of whole lines as (height, 1) or (width,): solves then take half the transforms.
@@ -100,7 +95,8 @@ def mri(maps: ArrayLike, mask: ArrayLike = True) -> Mri:
     maps = jnp.asarray(maps)
     if maps.ndim != 3:
         raise InputError(f"coil maps must have shape (height, width, coils), not {maps.shape}")
-    mask = jnp.asarray(require.mask("the mask", mask, maps.shape[:2]))
-    whole = jnp.broadcast_to(mask, maps.shape[:2])
-    mask = jnp.atleast_2d(mask) if mask.size > 1 else whole
-    return Mri(to_real(maps), shape=(*maps.shape[:2], 2), mask=mask[..., None, None])
+    shape = (*maps.shape[:2], 2)
+    require.image("mri", Grid.of(shape, grid).rank)
+    mask = jnp.asarray(require.mask("the mask", mask, shape[:2]))
+    mask = jnp.atleast_2d(mask) if mask.size > 1 else jnp.broadcast_to(mask, shape[:2])
+    return Mri(to_real(maps), shape=shape, mask=mask[..., None, None], layout=grid)

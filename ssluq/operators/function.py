@@ -8,6 +8,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 from ssluq.linalg import LinearMap, full_precision
 from ssluq.operators.base import Operator
 
@@ -27,10 +28,10 @@ class Function(Operator):
         return self.largest_singular_value
 
 
-def linear(function: LinearMap, shape: Sequence[int]) -> Function:
+def linear(function: LinearMap, shape: Sequence[int], grid: Grid | None = None) -> Function:
     """Wraps a linear function from real arrays of `shape` to real arrays, and checks that it is."""
     u, v = jax.random.normal(jax.random.key(0), (2, *shape))
-    operator = Function(function, 1.0, shape=tuple(shape))
+    operator = Function(function, 1.0, shape=tuple(shape), layout=grid)
     combined = operator(2 * u - 3 * v)
     mismatch = jnp.linalg.norm(combined - 2 * operator(u) + 3 * operator(v))
     if not mismatch <= 1e-3 * jnp.linalg.norm(combined):

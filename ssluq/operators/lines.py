@@ -1,7 +1,5 @@
 """Cartesian MRI that samples whole lines, in the form that is cheapest to train on."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +7,10 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq.linalg import full_precision
-from ssluq.operators.base import Array, Operator
+from ssluq.operators.base import Array, IllConditioned, Operator
 
 
-class Lines(Operator):
+class Lines(IllConditioned):
     """Multi-coil MRI after the inverse transform along the readout.
 
     Each readout position is then a problem of its own, so a network can train on strips, and the
@@ -29,10 +27,6 @@ class Lines(Operator):
     transform: Array
     outer: Array
     transposed: bool = struct.field(pytree_node=False)
-
-    backprojection_steps: ClassVar[int] = 6
-    # As a rule it is too ill-conditioned to converge without damping.
-    solve_steps: ClassVar[int] = 100
 
     @property
     def output_shape(self) -> tuple[int, ...]:

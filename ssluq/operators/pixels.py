@@ -9,11 +9,14 @@ from jax.typing import ArrayLike
 from ssluq import require
 from ssluq.grid import Grid
 from ssluq.linalg import LinearMap
-from ssluq.operators.base import Footprint, Operator
+from ssluq.operators.base import Operator
 
 
 class Pixels(Operator):
     """Measures the pixels of the mask, each on its own."""
+
+    norm = 1.0
+    footprint = "pixel"
 
     def measure(self, x: jax.Array) -> jax.Array:
         return x
@@ -23,16 +26,8 @@ class Pixels(Operator):
         return self.shape
 
     @property
-    def norm(self) -> ArrayLike:
-        return 1.0
-
-    @property
     def complete(self) -> bool:
         return jnp.ndim(self.mask) == 0
-
-    @property
-    def footprint(self) -> Footprint:
-        return "pixel"
 
     @property
     def leverage(self) -> jax.Array:
@@ -50,12 +45,12 @@ class Pixels(Operator):
 
 def identity(shape: int | Sequence[int], grid: Grid | None = None) -> Pixels:
     """Denoising: every entry is measured."""
-    return Pixels(shape=(shape,) if isinstance(shape, int) else tuple(shape)).on(grid)
+    return Pixels(shape=(shape,) if isinstance(shape, int) else tuple(shape), layout=grid)
 
 
 def inpainting(mask: ArrayLike, channels: int | None = None, grid: Grid | None = None) -> Pixels:
     """Measures the pixels where `mask` is true, in each of `channels` if that is given."""
     mask = jnp.asarray(require.mask("the mask", mask))
     if channels is None:
-        return Pixels(shape=mask.shape, mask=mask).on(grid)
-    return Pixels(shape=(*mask.shape, channels), mask=mask[..., None]).on(grid)
+        return Pixels(shape=mask.shape, mask=mask, layout=grid)
+    return Pixels(shape=(*mask.shape, channels), mask=mask[..., None], layout=grid)

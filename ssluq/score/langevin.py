@@ -26,6 +26,15 @@ class _Problem(NamedTuple):
     last: ArrayLike
 
 
+class _State(NamedTuple):
+    """A chain between two updates, with the move and the draw of noise that led there."""
+
+    position: jax.Array
+    move: jax.Array
+    noise: jax.Array
+    denoised: jax.Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Langevin(settings.Static):
     """x ← x + αₜ(Aᵀ(y − Ax)/(σₙ² + γₜ²) + s(x; σₜ)) + √(2βαₜ) η, with momentum.
@@ -114,19 +123,19 @@ class Langevin(settings.Static):
             eta = jax.random.normal(jax.random.fold_in(key, index), start.shape, start.dtype)
             return sign * eta
 
-        def update(state: tuple, moment: tuple) -> tuple[tuple, None]:
-            (x, move, earlier, _), (index, sigma) = state, moment
-            alpha, eta, s = epsilon * sigma**2, draw(index + 2), score(x, sigma)
-            require.real("the score", s, x.shape)
+        def update(state: _State, moment: tuple) -> tuple[_State, None]:
+            x, (index, sigma) = state.position, moment
+            alpha, eta = epsilon * sigma**2, draw(index + 2)
+            s = require.real("the score", score(x, sigma), x.shape)
             # Sharing each draw between two updates makes a Gaussian's variance exact at any
             # step size (Grønbech-Jensen and Farago, arXiv 1212.1244).
-            kick = jnp.sqrt(alpha * fresh / 2) * (earlier + eta)
-            move = momentum * move + alpha * (likelihood(x, sigma) + s) + kick
-            return (x + move, move, eta, x + sigma**2 * s), None
+            kick = jnp.sqrt(alpha * fresh / 2) * (state.noise + eta)
+            move = momentum * state.move + alpha * (likelihood(x, sigma) + s) + kick
+            return _State(x + move, move, eta, denoised=x + sigma**2 * s), None
 
         # The extra turn denoises the end of the chain, with no second copy of the network.
         moments = jnp.arange(len(sigmas) + 1), jnp.append(sigmas, last)
         spread = sigmas[0] * jnp.sqrt(fresh / (1 - momentum))
-        state = start + spread * draw(0), jnp.zeros_like(start), draw(1), start
+        state = _State(start + spread * draw(0), jnp.zeros_like(start), draw(1), denoised=start)
         # A derivative through the chain, as SURE takes, then stores no step's activations.
-        return jax.lax.scan(jax.checkpoint(update, prevent_cse=False), state, moments)[0][-1]
+        return jax.lax.scan(jax.checkpoint(update, prevent_cse=False), state, moments)[0].denoised

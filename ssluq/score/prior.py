@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssluq import linalg, require
+from ssluq.grid import Grid
 from ssluq.noise import Gaussian
 from ssluq.observation import Estimator, Observation
 from ssluq.operators import identity
@@ -19,16 +20,16 @@ Levels = tuple[float, float]
 """The lowest and the highest noise level at which a score is known."""
 
 
-def noisy(x: jax.Array, sigma: ArrayLike) -> Observation:
+def noisy(x: jax.Array, sigma: ArrayLike, grid: Grid | None = None) -> Observation:
     """`x`, seen as a signal with noise of level `sigma`."""
-    return Observation(x, identity(x.shape), Gaussian(sigma))
+    return Observation(x, identity(x.shape, grid), Gaussian(sigma))
 
 
-def learned(net: Callable[[Observation], jax.Array]) -> Score:
+def learned(net: Callable[[Observation], jax.Array], grid: Grid | None = None) -> Score:
     """The score (D(x; σ) − x) / σ² of a denoiser D that follows the noise level."""
 
     def score(x: jax.Array, sigma: ArrayLike) -> jax.Array:
-        denoised = require.real("the denoiser's result", net(noisy(x, sigma)), x.shape)
+        denoised = require.real("the denoiser's result", net(noisy(x, sigma, grid)), x.shape)
         return (denoised - x) / jnp.square(sigma)
 
     return score

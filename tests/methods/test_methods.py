@@ -1,15 +1,19 @@
 """Each loss and inference rule against its closed form, with a matrix in place of a network."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
-from ssluq import InputError, Observation, methods, operators, uq
-from ssluq.groups import Shifts
+from ssluq import Grid, InputError, Observation, methods, operators, uq
+from ssluq.groups import Group, Shifts
 from ssluq.methods.neighbor2neighbor import neighbours
+from ssluq.methods.splitting import partition
 from ssluq.networks import Net
 from ssluq.noise import Gaussian, Poisson
 
@@ -197,13 +201,13 @@ def test_equivariant_splitting_scores_hidden_entries_plainly_and_visible_ones_by
     assert_mean(values, np.mean(expected))
 
 
-@pytest.mark.parametrize("shape", [(9,), (5, 7, 2)])
-def test_neighbours_are_adjacent_pixels_of_their_own_cell(shape):
-    x = np.arange(np.prod(shape)).reshape(shape)
-    pairs = np.array(draw(lambda _, key, x: neighbours(key, x), None, x, 50))
-    first, second = np.moveaxis(np.unravel_index(pairs, shape)[:2], 1, 0)
+@pytest.mark.parametrize(("shape", "axes"), [((9,), "X"), ((5, 7, 2), "YXC"), ((4, 2, 5), "ZYX")])
+def test_neighbours_are_adjacent_pixels_of_their_own_cell(shape, axes):
+    x, grid = np.arange(np.prod(shape)).reshape(shape), Grid(axes)
+    pairs = np.array(draw(lambda _, key, x: neighbours(key, x, grid), None, x, 50))
+    first, second = np.moveaxis(np.unravel_index(pairs, shape), 1, 0)
     assert np.all(abs(first - second).sum(0) == 1)
-    for axis, cells in enumerate(np.indices(pairs.shape[2:])[:2]):
+    for axis, cells in enumerate(np.indices(pairs.shape[2:])[: grid.rank]):
         assert np.all(first[axis] // 2 == cells) and np.all(second[axis] // 2 == cells)
 
 
@@ -221,6 +225,48 @@ def test_neighbor2neighbor_matches_its_formula_and_holds_the_gap_fixed():
     assert_mean(values, np.mean(d**2 + 2 * corrected**2))
     assert_mean(gradients, np.mean(2 * source * (d + 2 * corrected)))
     assert_mean(draw(method.validation_loss, net(0.7, Scaled), DENOISED), np.mean(d**2))
+
+
+VOLUME = Observation(
+    RNG.normal(size=(4, 4, 6, 2)), operators.identity((4, 4, 6, 2), Grid("ZYXC")), Gaussian(SIGMA)
+)
+
+
+@pytest.mark.parametrize("name", sorted(set(methods.BY_NAME) - {"supervised", "paired"}))
+def test_a_method_hands_the_grid_to_its_network_and_its_group(name):
+    method, grids = methods.BY_NAME[name], []
+
+    class Recording(Group):
+        def apply(self, key, x, grid=None):
+            return grids.append(grid) or x
+
+        invert = apply
+
+    class Watching(nn.Module):
+        def __call__(self, observation):
+            return grids.append(observation.operator.grid) or observation.operator.adjoint(
+                observation.y
+            )
+
+    if hasattr(method, "group"):
+        method = dataclasses.replace(method, group=Recording())
+    holed = VOLUME.replace(operator=VOLUME.operator.replace(mask=VOLUME.y > -1))
+    for rule in (method.loss, method.reconstruct):
+        jax.eval_shape(rule, net(0.0, Watching), KEY, holed)
+    assert set(grids) == {Grid("ZYXC")}
+
+
+@pytest.mark.parametrize(("guard", "reach"), [((0, 1), (0, 0, 1)), ((1, 0, 0), (1, 0, 0))])
+def test_a_guard_hides_the_neighbours_along_its_own_axes(guard, reach):
+    class Summing(nn.Module):
+        def __call__(self, observation):
+            return jnp.sum(self.get_variable("params", "w") * observation.y) + 0 * observation.y
+
+    gradient = jax.grad(methods.Noise2Self(11, guard=guard).loss)
+    hidden = draw(gradient, net(np.ones(VOLUME.y.shape), Summing), VOLUME, 1).params["w"][0] == 0
+    window = np.ones([2 * each + 1 for each in (*reach, 0)])
+    parts = np.asarray(jax.jit(partition, static_argnums=1)(VOLUME.operator, 11))
+    assert any(np.all(ndimage.binary_dilation(part, window) == hidden) for part in parts)
 
 
 def test_neighbor2neighbor_refuses_other_operators():

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from ssluq import Observation, operators
+from ssluq import Grid, InputError, Observation, networks, operators
 from ssluq.networks import Cascade, Denoiser, FilterBank, Net, ResNet, UNet, Unrolled
 from ssluq.noise import Gaussian, PoissonGaussian
 
@@ -14,6 +14,7 @@ KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 MASK = RNG.uniform(size=(5, 7)) < 0.7
 TINY = UNet((3, 4), blocks=0)
+VOLUME = operators.inpainting(np.stack([MASK, ~MASK]), grid=Grid("ZYX"))
 
 
 def random_weights(module, *inputs):
@@ -31,6 +32,7 @@ CASES = {
     "denoiser, 1-D": (Denoiser(ResNet(3, 1)), operators.inpainting(MASK[0])),
     "denoiser, colour": (Denoiser(TINY), operators.inpainting(MASK, 3)),
     "filter bank, grey": (FilterBank(UNet((3,), 0, 1)), operators.inpainting(MASK)),
+    "denoiser, volume": (Denoiser(ResNet(2, 0)), VOLUME),
     "unrolled, 1-D": (Unrolled(ResNet(3, 0)), operators.inpainting(MASK[0])),
     "unrolled, grey": (
         Unrolled(ResNet(3, 0), stages=2, shared=True),
@@ -49,6 +51,16 @@ def test_odd_sizes_work_and_only_measured_entries_matter(name):
     assert x.shape == operator.shape and np.isfinite(x).all()
     assert_allclose(run(observe(np.where(operator.mask, y, np.nan))), x)
     assert not np.allclose(run(observe(y + 1)), x)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BlindDeblurrer", "Cascade", "Denoiser", "FilterBank", "ImageScoreNetwork", "Shrinkage"],
+)
+def test_a_network_for_images_refuses_a_volume(name):
+    observation = Observation(np.zeros(VOLUME.shape), VOLUME, Gaussian(0.1))
+    with pytest.raises(InputError, match="is for images"):
+        random_weights(getattr(networks, name)(), observation)
 
 
 def untrained(module, observation):

@@ -2,7 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import ndimage
 
+from ssluq import Batch, Grid, InputError, operators
 from ssluq.noise import (
     Correlated,
     Gaussian,
@@ -53,6 +55,38 @@ def test_correlated_covariance_matches_a_dense_circulant():
     expected = np.outer(std, std) * np.kron(root @ root.T, np.eye(2))
     np.testing.assert_allclose(dense_covariance(MODELS["correlated"]), expected, atol=1e-5)
     assert MODELS["correlated"].radius == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((7,), "X"), ((4, 3, 5), "ZYX"), ((4, 3, 5, 2), "TYXC")]
+)
+def test_correlated_noise_is_scipys_filter_on_any_grid(shape, axes):
+    rng, grid = np.random.default_rng(0), Grid(axes)
+    kernel, white = rng.normal(size=(3, 1, 3)[: grid.rank]), rng.normal(size=shape)
+    found = jax.jit(Correlated.colour)(Correlated(Gaussian(1.0), kernel, grid), white)
+    expected = ndimage.correlate(white, np.expand_dims(kernel, grid.channels), mode="wrap")
+    np.testing.assert_allclose(found, expected / np.linalg.norm(kernel), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 4), (5, 4, 3)])
+def test_a_varying_level_is_interpolated_along_every_axis_and_in_any_window(shape):
+    places = np.random.default_rng(0).random((2, 3, 2)[: len(shape)])
+    noise, expected = (
+        Varying(Gaussian(1.0), places[..., None]),
+        ndimage.zoom(places, np.divide(shape, places.shape), order=1),
+    )
+    np.testing.assert_allclose(jax.jit(noise.variance)(np.ones(shape)), expected, atol=1e-6)
+    window = (slice(1, 3),) * len(shape)
+    np.testing.assert_allclose(
+        noise.window(0, window, shape).places[..., 0], expected[window], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["correlated", "striped", "varying"])
+def test_the_noise_of_an_image_is_refused_for_a_volume(name):
+    volume, noise = operators.identity(CLEAN.shape, Grid("ZYX")), Rician(MODELS[name])
+    with pytest.raises(InputError, match=r"spans 2 axes .* ZYX"):
+        jax.eval_shape(lambda: Batch.of(CLEAN[None], volume, noise))
 
 
 def test_variance_of_a_noisy_value_is_unbiased_even_below_the_offset():

@@ -43,6 +43,16 @@ def test_a_new_measure_brings_its_own_norm_adjoint_and_inverse(parent):
     assert distance(backprojected, x) < 0.2
 
 
+def test_an_operator_may_have_a_field_called_grid():
+    class Sampled(operators.Operator):
+        grid: jax.Array
+
+        def measure(self, x):
+            return x[self.grid]
+
+    assert jax.jit(Sampled(np.array([2]), shape=(3,)).adjoint)(np.ones(1)).tolist() == [0, 0, 1]
+
+
 @jax.jit
 def solve_and_transpose(a, y, cotangent):
     operator = Product(a, shape=a.shape[1:])

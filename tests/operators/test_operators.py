@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from ssluq import InputError, operators
+from ssluq import Grid, InputError, operators
 from ssluq.groups import SHIFTS_AND_FLIPS
 
 KEY = jax.random.key(0)
@@ -25,6 +25,8 @@ LINES = np.array([True, False, True, True])
 DAMPING = 0.3
 PHI = np.linalg.qr(RNG.normal(size=(4, 2)))[0].T
 SYMBOLS = RNG.normal(size=(3, 2)) + 1j * RNG.normal(size=(3, 2))
+CUBE = RNG.uniform(-0.08, 0.08, (3, 2, 3)) + np.pad([[[1]]], [(1, 1), (1, 0), (1, 1)])
+VOXELS, ZYX = RNG.uniform(size=(2, 3, 4)) < 0.6, Grid("ZYX")
 BLOCKS = operators.block_sensing(PHI, (4, 5), (1, 0))
 
 
@@ -36,13 +38,14 @@ def centred_fft(x):
 
 
 def gaussian_blur(x, width):
-    return ndimage.gaussian_filter(x, width, mode="wrap", radius=math.ceil(3 * width))
+    radius = np.ceil(3 * np.array(width)).astype(int).tolist()
+    return ndimage.gaussian_filter(x, width, mode="wrap", radius=radius)
 
 
 @functools.cache
 def moved_order():
-    indices = np.arange(15).reshape(3, 5)
-    return np.asarray(jax.jit(SHIFTS_AND_FLIPS.apply)(jax.random.key(3), indices))
+    move = jax.jit(lambda x: SHIFTS_AND_FLIPS.apply(jax.random.key(3), x, ZYX))
+    return np.asarray(move(np.arange(24).reshape(2, 3, 4)))
 
 
 # Each case builds an operator, and does its work in NumPy.
@@ -85,11 +88,29 @@ CASES = {
         lambda x: np.diff(x, axis=1),
     ),
     "mri": (lambda: operators.mri(MAPS, LINES), centred_fft),
-    "transformed, then restricted": (
+    "transformed, then restricted, ZYX": (
         lambda: (
-            operators.identity((3, 5)).after(SHIFTS_AND_FLIPS, jax.random.key(3)).restrict(MASK)
+            operators.identity((2, 3, 4), ZYX)
+            .after(SHIFTS_AND_FLIPS, jax.random.key(3))
+            .restrict(VOXELS)
         ),
-        lambda x: MASK * x.ravel()[moved_order()],
+        lambda x: VOXELS * x.ravel()[moved_order()],
+    ),
+    "inpainting, ZYXC": (
+        lambda: operators.inpainting(VOXELS, 2, Grid("ZYXC")),
+        lambda x: x * VOXELS[..., None],
+    ),
+    "blur, ZYXC": (
+        lambda: operators.blur(CUBE, (2, 3, 4, 2), grid=Grid("ZYXC")),
+        lambda x: ndimage.convolve(x, CUBE[..., None], mode="wrap"),
+    ),
+    "reflected blur, ZYX": (
+        lambda: operators.reflected_blur(CUBE, (2, 3, 4), ZYX),
+        lambda x: ndimage.convolve(x, CUBE, mode="mirror"),
+    ),
+    "downsampling, TZYX with thick planes": (
+        lambda: operators.downsampling((3, 4, 4, 2), 2, 0.5, Grid("TZYX", (1, 2, 0.5, 0.5))),
+        lambda x: gaussian_blur(x, (0, 0.25, 1, 1))[:, ::2, ::2, ::2],
     ),
 }
 
@@ -207,7 +228,7 @@ def test_subsampling_keeps_distinct_entries_in_order_and_knows_which():
     assert_array_equal(leverage.ravel(), a.sum(0))
 
 
-@pytest.mark.parametrize("name", ["restricted matrix", "inpainting", "mri"])
+@pytest.mark.parametrize("name", ["restricted matrix", "inpainting", "inpainting, ZYXC", "mri"])
 def test_splits_and_parts_hide_whole_measured_pixels(name):
     case = run(name)
 
@@ -220,7 +241,8 @@ def test_splits_and_parts_hide_whole_measured_pixels(name):
 
     splits, parts = jax.device_get(hidden(case.operator))
     assert_array_equal(parts.sum(0), case.measured)
-    pixels = splits.reshape(1000, math.prod(case.measured.shape[:2]), -1)
+    sizes = case.operator.output_grid.sizes(case.measured.shape)
+    pixels = splits.reshape(1000, math.prod(sizes), -1)
     assert_array_equal(pixels.any(2), pixels.all(2))
     assert np.all(pixels[:500].any(2).sum(1) == 1)
     expected = 0.6 * case.measured
@@ -230,10 +252,32 @@ def test_splits_and_parts_hide_whole_measured_pixels(name):
     assert_allclose(splits[500:].mean(0), expected, atol=0.09)  # Four standard errors.
 
 
-def test_no_part_of_an_image_holds_two_neighbours():
-    parts = jax.jit(jax.vmap(lambda i: operators.identity((7, 8)).part(i, 5)))(np.arange(5))
-    for part in np.asarray(parts):
-        assert ndimage.label(part, np.ones((3, 3)))[1] == part.sum()
+@pytest.mark.parametrize(
+    ("axes", "count", "connectivity"), [("YX", 5, 2), ("ZYX", 4, 1), ("TZYX", 5, 1)]
+)
+def test_no_part_holds_two_neighbours(axes, count, connectivity):
+    operator = operators.identity((5, 7, 6, 3)[: len(axes)], Grid(axes))
+    adjacent = ndimage.generate_binary_structure(len(axes), connectivity)
+    for part in np.asarray(jax.jit(jax.vmap(lambda i: operator.part(i, count)))(np.arange(count))):
+        assert ndimage.label(part, adjacent)[1] == part.sum() > 0
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda grid: operators.matrix(np.ones((2, 8)), (2, 2, 2), grid),
+        lambda grid: operators.gaussian(KEY, 2, (2, 2, 2), grid),
+        lambda grid: operators.subsampling(KEY, 2, (2, 2, 2), grid),
+        lambda grid: operators.blurring((2, 2, 2), grid=grid),
+        lambda grid: operators.identity((2, 2, 2), grid),
+    ],
+)
+def test_an_operator_keeps_a_grid_that_fits_and_has_one_form_of_the_default(build):
+    built = lambda grid: jax.eval_shape(lambda: build(grid))
+    assert built(ZYX).grid == ZYX
+    assert jax.tree.structure(built(Grid("YXC"))) == jax.tree.structure(built(None))
+    with pytest.raises(InputError, match="Grid of 3 axes"):
+        built(Grid("YX"))
 
 
 @pytest.mark.parametrize(
@@ -242,6 +286,9 @@ def test_no_part_of_an_image_holds_two_neighbours():
         (lambda: operators.matrix(WIDE * 1j), "real"),
         (lambda: operators.matrix(WIDE, (4, 4)), "15 columns"),
         (lambda: operators.blur(KERNEL, (9,)), "kernel"),
+        (lambda: operators.blur(CUBE, (4, 4, 4)), "grid is YXC"),
+        (lambda: operators.mri(MAPS, grid=ZYX), "for images"),
+        (lambda: operators.linear(jnp.negative, (3, 5), ZYX), "Grid of 2 axes"),
         (lambda: operators.mri(MAPS[0]), "coil maps"),
         (lambda: operators.linear(jnp.tanh, (3, 5)), "not linear"),
         (lambda: operators.linear(lambda x: x + 1, (3, 5)), "not linear"),
