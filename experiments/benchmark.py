@@ -15,7 +15,7 @@ import os
 import jax
 
 from experiments import common
-from ssluq.errors import InputError
+from ssluq import InputError
 
 SIDE_BY_SIDE = [
     "train_step",

@@ -11,13 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from absl import app, flags, logging
+from absl import app, flags
 
-from ssluq import compiling
-from ssluq.errors import InputError, check_name
-from ssluq.io import arrays, records, resumable
+from ssluq import InputError, compiling, io
 from ssluq.reconstruction import Scan, TrainedModel, fit
-from ssluq.training import Model, Trainer, timed
+from ssluq.training import Model, Task, Trainer, train
 
 Scores = dict[str, dict[str, float]]
 """By method, then by metric."""
@@ -35,15 +33,15 @@ class Setting:
 
     def images(self, folder: str) -> dict[str, np.ndarray]:
         """The images (H, W, C) of a folder of the data, by name. A quick run takes eight."""
-        paths = arrays.list_files(self.data_dir / folder)[: 8 if self.quick else None]
-        return {arrays.stem(path): arrays.read_images(path).images[0] for path in paths}
+        paths = io.list_files(self.data_dir / folder)[: 8 if self.quick else None]
+        return {io.stem(path): io.read_images(path).images[0] for path in paths}
 
     def model(self, scans: Sequence[Scan], minutes: float) -> TrainedModel:
         """The case's model: trained for this long, resumed, or loaded if it is finished."""
         folder, checkpoints = self.workdir / "model", self.workdir / "checkpoints"
         if not folder.exists():
-            minutes = 0.05 if self.quick else minutes
-            fit(scans, minutes, seed=self.seed, checkpoint_folder=checkpoints).save(folder)
+            length: dict = {"steps": 2} if self.quick else {"minutes": minutes}
+            fit(scans, seed=self.seed, checkpoint_folder=checkpoints, **length).save(folder)
             shutil.rmtree(checkpoints)
         return TrainedModel.load(folder)
 
@@ -52,20 +50,19 @@ class Setting:
         return quick if self.quick else full if self.full else default
 
     def train(
-        self, folder: Path, trainer: Trainer, task: timed.Task, steps: int, minutes: float
+        self, folder: Path, trainer: Trainer, task: Task, steps: int, minutes: float
     ) -> Model:
         """The model in `folder`: trained, resumed or loaded. A default run stops at `minutes`."""
-        (run,) = resumable.train(
-            trainer.across(
-                jax.local_devices()[: math.gcd(trainer.batch_size, jax.local_device_count())]
-            ),
-            [task],
-            self.size(minutes, minutes, math.inf),
-            steps=self.size(timed.ROUNDS, steps, 20 * steps),
-            seed=self.seed,
+        devices = jax.local_devices()[: math.gcd(trainer.batch_size, jax.local_device_count())]
+        return train(
+            jax.random.key(self.seed),
+            trainer.across(devices),
+            task,
+            steps=self.size(2, steps, 20 * steps),
+            minutes=None if self.full else minutes,
             folder=folder,
-        )
-        return Model(timed.concluded(trainer, task, [run]), run.best)
+            average=True,
+        )[0]
 
 
 def main(
@@ -94,12 +91,12 @@ def main(
     def run(_: list[str]) -> None:
         compiling.use_cache()
         sizes = {"full": flags.FLAGS.full} if scalable else {}
-        logging.set_verbosity(logging.WARNING)  # orbax narrates every checkpoint.
         folder = Path(str(workdir.value))
         try:
             for name in chosen.value:
-                check_name("case", name, cases)
-            with records.claim(
+                if name not in cases:
+                    raise InputError(f"{name} is not one of the cases {', '.join(cases)}")
+            with io.claim(
                 folder, {"cases": list(cases), "quick": quick.value, "seed": seed.value} | sizes
             ):
                 for name in chosen.value:
@@ -113,9 +110,9 @@ def main(
                                 **sizes,
                             )
                         )
-                        records.write_record(folder / name / "scores.json", scores)
+                        io.write_record(folder / name / "scores.json", scores)
                 table = _table(folder, cases)
-                records.write_table(folder / "results.csv", table)
+                io.write_table(folder / "results.csv", table)
         except InputError as error:
             sys.exit(str(error))
         print(table.to_string(index=False, float_format="{:.4g}".format))
@@ -130,7 +127,7 @@ def _table(folder: Path, cases: Mapping[str, object]) -> pd.DataFrame:
         (case, method, metric, value)
         for case in cases
         if (path := folder / case / "scores.json").exists()
-        for method, scores in records.read_record(path).items()
+        for method, scores in io.read_record(path).items()
         for metric, value in scores.items()
     ]
     return pd.DataFrame(rows, columns=["case", "method", "metric", "value"])

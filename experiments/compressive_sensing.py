@@ -13,16 +13,25 @@ import numpy as np
 import pandas as pd
 
 from experiments import common, scoring
-from ssluq import Batch, Observation, diversity, methods, metrics, networks, operators, uq
+from ssluq import (
+    Batch,
+    InputError,
+    Observation,
+    diversity,
+    io,
+    methods,
+    metrics,
+    networks,
+    operators,
+    uq,
+)
 from ssluq.compiling import quick_jit
-from ssluq.errors import InputError
 from ssluq.groups import Flips, Rotations
-from ssluq.io import arrays
-from ssluq.methods.base import through
+from ssluq.methods import through
 from ssluq.noise import Gaussian
-from ssluq.operators.blocks import Blocks
-from ssluq.report.page import embed, panels, picture
-from ssluq.training import Model, Trainer, timed
+from ssluq.operators import Blocks
+from ssluq.report import embed, panels, picture
+from ssluq.training import Model, Task, Trainer, held_out
 
 SIDE, WINDOW, MINUTES = 33, 4, 25
 # By the number of measurements a block: with fewer, there is less to learn.
@@ -98,13 +107,11 @@ def _train(
     batch_size = setting.size(1, 2, 16) * (3 if clean is None else 1)
     trainer = Trainer(method, network, 4e-3, batch_size, orthogonalise=True)
     fixed = np.random.default_rng(setting.seed)
-    validate = timed.held_out(
-        method, [draw(fixed, 0, held) for _ in range(max(held // batch_size, 1))]
-    )
+    validate = held_out(method, [draw(fixed, 0, held) for _ in range(max(held // batch_size, 1))])
     return setting.train(
         setting.workdir / name,
         trainer,
-        timed.Task(draw, validate),
+        Task(draw, validate),
         STEPS[len(pairs.window.phi)],
         MINUTES,
     )
@@ -127,7 +134,7 @@ def run(percent: int, setting: common.Setting) -> common.Scores:
         return [image.mean(-1) / 255 for image in setting.images(folder).values()]
 
     clean = (np.stack(grey("train400")) - MEAN) * GAIN
-    phi = arrays.read_array(setting.data_dir / f"cs_phi/phi_0_{percent:02}_1089.mat")
+    phi = io.read_array(setting.data_dir / f"cs_phi/phi_0_{percent:02}_1089.mat")
     operator, random = (
         operators.block_sensing(phi, clean.shape[1:]),
         np.random.default_rng(setting.seed),
@@ -178,10 +185,10 @@ def run(percent: int, setting: common.Setting) -> common.Scores:
 class _OnOneBlock(operators.Operator):
     """What a shifted grid measures of the middle one of nine plain blocks."""
 
-    grid: Blocks
+    shifted: Blocks
 
     def measure(self, x: jax.Array) -> jax.Array:
-        return self.grid(jax.numpy.pad(x, SIDE))
+        return self.shifted(jax.numpy.pad(x, SIDE))
 
 
 def _diversity(operator: Blocks, shifts: np.ndarray) -> float:

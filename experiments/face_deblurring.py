@@ -13,14 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments import common, scoring
-from ssluq import Batch, Observation, diversity, methods, metrics, networks, operators, uq
+from ssluq import (
+    Batch,
+    InputError,
+    Observation,
+    diversity,
+    io,
+    methods,
+    metrics,
+    networks,
+    operators,
+    uq,
+)
 from ssluq.compiling import quick_jit
-from ssluq.errors import InputError
-from ssluq.io import arrays
 from ssluq.noise import Gaussian
-from ssluq.operators.convolution import ReflectedBlur
-from ssluq.report.page import embed, panels, picture
-from ssluq.training import Model, Trainer, timed
+from ssluq.report import embed, panels, picture
+from ssluq.training import Model, Task, Trainer, held_out
 
 STEPS, MINUTES, TEST_PEOPLE, HELD_PEOPLE = 7000, 25, 5, 2
 # Networks work on (x − MEAN) · GAIN.
@@ -43,8 +51,7 @@ def _shaken(key: jax.Array, faces: np.ndarray) -> Batch:
 
 
 def _kernels(batch: Batch) -> np.ndarray:
-    assert isinstance(batch.stacked.operator, ReflectedBlur)
-    return np.asarray(batch.stacked.operator.kernel)
+    return np.asarray(batch.stacked.operator.kernel)  # type: ignore[attr-defined]
 
 
 def _without_kernels(batch: Batch) -> Batch:
@@ -108,12 +115,8 @@ def _train(
     )
     trainer = Trainer(method, network, 4e-3, setting.size(2, 4, 32), orthogonalise=True)
     fixed = np.random.default_rng(setting.seed)
-    validate = timed.held_out(
-        method, [draw(fixed, 0, held) for _ in range(setting.size(1, 16, 16))]
-    )
-    return setting.train(
-        setting.workdir / name, trainer, timed.Task(draw, validate), STEPS, MINUTES
-    )
+    validate = held_out(method, [draw(fixed, 0, held) for _ in range(setting.size(1, 16, 16))])
+    return setting.train(setting.workdir / name, trainer, Task(draw, validate), STEPS, MINUTES)
 
 
 @quick_jit
@@ -143,7 +146,7 @@ def _margins(net: networks.Net, firsts: Batch, seconds: Batch, estimates: jax.Ar
 
 
 def faces(setting: common.Setting) -> common.Scores:
-    stored = arrays.read_array(setting.data_dir / "faces.npz").astype(np.float32)
+    stored = io.read_array(setting.data_dir / "faces.npz").astype(np.float32)
     people = (np.random.default_rng(setting.seed).permutation(stored) / 255 - MEAN) * GAIN
     test, clean = (x.reshape(-1, *x.shape[2:]) for x in np.split(people, [TEST_PEOPLE]))
     keys = jax.random.split(jax.random.key(setting.seed), 4)
@@ -222,7 +225,7 @@ def _measured_kernels(setting: common.Setting) -> np.ndarray:
     """Levin's eight kernels, each moved by whole pixels to put its centre of mass in the middle."""
     kernels = []
     for index in range(1, 9):
-        kernel = arrays.read_array(setting.data_dir / "levin09.npz", f"k{index}")
+        kernel = io.read_array(setting.data_dir / "levin09.npz", f"k{index}")
         kernel = np.pad(kernel / kernel.sum(), SHAKE.size)
         top, left = (
             np.sum(np.indices(kernel.shape) * kernel, (1, 2)).round().astype(int) - SHAKE.size // 2

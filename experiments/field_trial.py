@@ -17,8 +17,7 @@ from PIL import Image
 from scipy import ndimage, special
 
 from experiments import awkward, common
-from ssluq import reconstruction, report
-from ssluq.io import arrays, records
+from ssluq import io, reconstruction, report
 from ssluq.networks import Net
 
 _SEEDS = 3
@@ -41,7 +40,7 @@ def _untrained(results: reconstruction.Results, index: int) -> np.ndarray:
     """The frames of a file through the same network with its initial weights."""
     scan, key = results.scans[index], jax.random.key(0)
     net = Net.init(key, results.model.nets[0].module, scan.observation(0))
-    model, images = dataclasses.replace(results.model, nets=[net]), []
+    model, images = dataclasses.replace(results.model, net=net), []
     for frame in range(len(scan.ys)):
         image = jax.jit(model.__call__)(key, scan.observation(frame))
         image = np.asarray(image * scan.units.scale + scan.units.offset)[scan.finer(scan.interior)]
@@ -58,7 +57,7 @@ def _scores(
     floor: np.ndarray | float = 0.0,
 ) -> dict[str, float]:
     """Those of one file (N, H, W, C). `floor` is the variance of the noise left in `truth`."""
-    name = arrays.stem(Path(results.scans[index].name))
+    name = io.stem(Path(results.scans[index].name))
     rows, measured = results.summary[results.summary["name"] == name], np.isfinite(truth)
     peak = 255 if np.nanmax(truth) < 400 else np.nanmax(truth)
 
@@ -108,7 +107,7 @@ def _awkward(setting: common.Setting, name: str, case: awkward.Case) -> dict[str
         flags["kernel"] = folder / "kernel.npy"
         np.save(flags["kernel"], case.settings["kernel"])
     results, seconds = _command(setting, source, name, **flags)
-    noisy = arrays.read_images(source).images
+    noisy = io.read_images(source).images
     return _scores(results, 0, noisy, case.truth.reshape(noisy.shape)) | {"seconds": seconds}
 
 
@@ -120,15 +119,15 @@ def simulated(setting: common.Setting) -> common.Scores:
         for kind, case in list(cases.items())[: 1 if setting.quick else None]:
             name = f"{kind}_{seed}"
             if not (path := setting.workdir / f"{name}.json").exists():
-                records.write_record(path, _awkward(setting, name, case))
-            scores[name] = records.read_record(path)
+                io.write_record(path, _awkward(setting, name, case))
+            scores[name] = io.read_record(path)
     return scores
 
 
 def _capture_scores(
     setting: common.Setting, results: reconstruction.Results, index: int
 ) -> tuple[str, dict[str, float]]:
-    name = arrays.stem(Path(results.scans[index].name))
+    name = io.stem(Path(results.scans[index].name))
     noisy, truth = (setting.images(f"captures/{part}")[name] for part in ("noisy", "reference"))
     if name not in _FRAMES:  # That reference has its own scale.
         truth = np.polyval(np.polyfit(truth.ravel(), noisy.ravel(), 1), truth)
@@ -139,7 +138,7 @@ def _capture_scores(
 def captures(setting: common.Setting) -> common.Scores:
     """Each capture alone. `actin` drifted from its reference, which can only rank its images."""
     scores = {}
-    for path in arrays.list_files(setting.data_dir / "captures/noisy"):
+    for path in io.list_files(setting.data_dir / "captures/noisy"):
         results, seconds = _command(setting, path, path.stem)
         name, own = _capture_scores(setting, results, 0)
         scores[name] = own | {"seconds": seconds}
@@ -158,7 +157,7 @@ def volumes(setting: common.Setting) -> common.Scores:
     for name in ("two_photon", "beads"):
         source = setting.data_dir / f"volumes/{name}.tif"
         results, seconds = _command(setting, source, name)
-        noisy, rows = arrays.read_images(source).images, results.summary
+        noisy, rows = io.read_images(source).images, results.summary
         image = np.load(results.config.output / f"{name}_reconstruction.npy")
         scores[name] = {
             "trusted": float(np.mean(rows["verdict"] == "trusted")),

@@ -8,9 +8,7 @@ The baseline needs SigPy: pip install ".[experiments]". docs/results.md has the 
 import numpy as np
 
 from experiments import common, scoring
-from ssluq import metrics, operators, reconstruction
-from ssluq.io import arrays
-from ssluq.operators import coils
+from ssluq import io, metrics, operators, reconstruction
 
 CENTRAL_LINES, RANDOM_LINES = 20, 25
 MINUTES = 2
@@ -18,9 +16,7 @@ MINUTES = 2
 
 def undersampled(setting: common.Setting) -> tuple[np.ndarray, np.ndarray]:
     """The full k-space (H, W, coils), and a mask (H, W) of central and random lines."""
-    full = arrays.read_images(
-        setting.data_dir / "mri/espirit_brain_full.cfl", kind="kspace"
-    ).images[0]
+    full = io.read_images(setting.data_dir / "mri/espirit_brain_full.cfl", kind="kspace").images[0]
     lines = np.abs(np.arange(full.shape[1]) - (full.shape[1] - 1) / 2) < CENTRAL_LINES / 2
     lines[
         np.random.default_rng(setting.seed).choice(
@@ -43,7 +39,7 @@ def brain_4x(setting: common.Setting) -> common.Scores:
     scan = reconstruction.mri_scan("brain", kspace)
     (result,) = scoring.reconstruct_all(setting.model([scan], MINUTES), [scan])
 
-    maps = coils.espirit(kspace, mask)
+    maps = operators.espirit(kspace, mask)
     truth, zero_filled = combined(full, maps), combined(kspace, maps)
     scoring.draw(setting.workdir / "brain.png", truth, zero_filled, result)
 

@@ -9,7 +9,7 @@ import numpy as np
 from experiments import common
 from ssluq import Batch, operators
 from ssluq.noise import Gaussian
-from ssluq.training import Model, Trainer, timed
+from ssluq.training import Model, Task, Trainer, held_out
 
 TRAINING_SNRS = {"train_snr_0": 0, "train_snr_10": 10}
 MINUTES = 15
@@ -57,5 +57,5 @@ def train(
 
     fixed = np.random.default_rng(setting.seed)
     validation = [draw(fixed, 0, held) for _ in range(setting.size(1, 12, 12))]
-    task = timed.Task(draw, timed.held_out(trainer.method, validation))
+    task = Task(draw, held_out(trainer.method, validation))
     return setting.train(folder, trainer, task, steps, MINUTES)

@@ -9,7 +9,7 @@ from scipy import ndimage, special
 from experiments import common
 from ssluq import reconstruction
 from ssluq.reconstruction import Result, Scan, TrainedModel
-from ssluq.report.page import embed, panels, picture
+from ssluq.report import embed, panels, picture
 
 LEVEL = 0.9
 

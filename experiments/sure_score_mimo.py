@@ -21,7 +21,7 @@ from experiments import common, priors
 from ssluq import Batch, data, methods, networks, operators, score
 from ssluq.compiling import quick_jit
 from ssluq.noise import Gaussian
-from ssluq.report.page import embed, panels, picture
+from ssluq.report import embed, panels, picture
 from ssluq.training import Model, Trainer
 
 PILOT_SNRS, LONG_SNRS = range(-10, 31, 5), (0, 10, 20, 30)

@@ -14,12 +14,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from experiments import common, priors, scoring
-from ssluq import Observation, data, linalg, methods, metrics, networks, operators, score, uq
+from ssluq import Observation, data, io, methods, metrics, networks, operators, score, uq
 from ssluq.compiling import quick_jit
-from ssluq.io import arrays
 from ssluq.noise import Gaussian
-from ssluq.report.page import embed, panels, picture
-from ssluq.score.prior import noisy
+from ssluq.report import embed, panels, picture
 from ssluq.training import Model, Trainer
 
 STEPS, CROP, SKEW = 1500, 40, 0.5
@@ -29,7 +27,7 @@ LEVELS, CHAINS = 39, 6
 
 def _slices(setting: common.Setting) -> tuple[np.ndarray, np.ndarray]:
     """Complex training slices, and 100 validation slices of other subjects, of unit mean power."""
-    volumes = arrays.read_array(setting.data_dir / "mri/brain_slices.npz").astype(np.float32)
+    volumes = io.read_array(setting.data_dir / "mri/brain_slices.npz").astype(np.float32)
     volumes = volumes[np.random.default_rng(setting.seed).permutation(len(volumes))]
     volumes /= np.sqrt(np.mean(volumes[VALIDATION_SUBJECTS:] ** 2))
     magnitudes = volumes.reshape(-1, *volumes.shape[2:])
@@ -57,8 +55,7 @@ def _scan(key: jax.Array, x: jax.Array) -> Observation:
 def _linear(observation: Observation) -> tuple[jax.Array, jax.Array]:
     """Zero filling, and SENSE with the damping of a white prior of the slices' power."""
     A, y = observation.operator, observation.y
-    damped = lambda x: A.normal(x) + 2 * observation.noise_variance * x  # noqa: E731
-    return A.adjoint(y), linalg.conjugate_gradient(damped, A.adjoint(y), tolerance=1e-3).x
+    return A.adjoint(y), A.solve(y, 2 * observation.noise_variance, steps=30).x
 
 
 @quick_jit
@@ -74,7 +71,7 @@ def _samples(model: Model, key: jax.Array, scan: Observation) -> uq.Samples:
 
 @quick_jit
 def _denoise(net: networks.Net, y: jax.Array, sigma: float) -> jax.Array:
-    return score.denoiser(score.learned(net))(jax.random.key(0), noisy(y, sigma))
+    return y + sigma**2 * score.learned(net)(y, sigma)
 
 
 def _errors(name: str, estimates: list, truths: np.ndarray) -> dict[str, float]:

@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 from experiments import common
-from ssluq import report, study
-from ssluq.io import records
-from ssluq.study.verdicts import Interval, by_trial, confidence
+from ssluq import io, report, study
+from ssluq.study import Interval, by_trial, confidence
 
 SPLITTING = ["noise2self", "ssdu"]
 
@@ -251,7 +250,7 @@ def claims(setting: common.Setting) -> common.Scores:
         rows.append((words, f"{measure} {side} {bound}", *np.round(worst, 3), verdict))
         outcome[name] = {"measured": worst.value, "low": worst.low, "high": worst.high, verdict: 1}
     table = pd.DataFrame(rows, columns=["claim", "test", *Interval._fields, "verdict"])
-    records.write_table(setting.workdir / "claims.csv", table)
+    io.write_table(setting.workdir / "claims.csv", table)
     print(table.to_string(index=False))
     return outcome
 

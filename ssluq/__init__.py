@@ -8,6 +8,7 @@ from ssluq.grid import Grid
 
 if TYPE_CHECKING:
     from ssluq import (
+        compiling,
         data,
         diversity,
         groups,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         networks,
         noise,
         operators,
+        problems,
         reconstruction,
         report,
         score,
@@ -33,6 +35,7 @@ __all__ = [
     "Grid",
     "InputError",
     "Observation",
+    "compiling",
     "data",
     "diversity",
     "groups",
@@ -43,6 +46,7 @@ __all__ = [
     "networks",
     "noise",
     "operators",
+    "problems",
     "reconstruction",
     "report",
     "score",

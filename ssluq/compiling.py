@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+__all__ = ["lasting_jit", "quick_jit", "use_cache"]
+
 _CACHE_SETTINGS = {
     # JAX's default of a second would leave out most of a job's programs.
     "jax_persistent_cache_min_compile_time_secs": 0.05,

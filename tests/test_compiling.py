@@ -53,7 +53,7 @@ def test_the_users_settings_or_an_unusable_home_change_nothing(
     folder, enabled, home, tmp_path, monkeypatch
 ):
     class Config:
-        values = {"jax_compilation_cache_dir": folder, "jax_enable_compilation_cache": enabled}  # noqa: RUF012
+        values = {"jax_compilation_cache_dir": folder, "jax_enable_compilation_cache": enabled}
 
         def update(self, *setting):
             pytest.fail(f"changed {setting}")

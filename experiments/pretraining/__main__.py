@@ -6,8 +6,6 @@ It writes WORKDIR/weights/weights.npz, which ships as ssluq/networks/starting/we
 20 minutes on one H100, and resumes after a kill. docs/starting.md has the expected figures.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,16 +14,14 @@ from flax import traverse_util
 from experiments import common
 from experiments.pretraining import curriculum
 from ssluq import training
-from ssluq.io import resumable
 from ssluq.networks import Starting
-from ssluq.training import timed
 
 STEPS, BATCH_SIZE, SCENES = 24_000, 16, 4096
 
 
 def weights(setting: common.Setting) -> common.Scores:
     steps, batch_size, count, size = (
-        (20, 1, 2, 32) if setting.quick else (STEPS, BATCH_SIZE, SCENES, 256)
+        (2, 1, 2, 32) if setting.quick else (STEPS, BATCH_SIZE, SCENES, 256)
     )
     train_key, held_out_key = jax.random.split(jax.random.key(setting.seed))
     pool, unseen = (curriculum.pool(key, count, size) for key in (train_key, held_out_key))
@@ -38,23 +34,18 @@ def weights(setting: common.Setting) -> common.Scores:
         weight_decay=0.05,
     )
     held_out = [curriculum.batch(seed, unseen, batch_size, size) for seed in range(8)]
-    task = timed.Task(
+    task = training.Task(
         lambda random: curriculum.batch(int(random.integers(2**31)), pool, batch_size, size),
-        timed.held_out(trainer.method, held_out),
+        training.held_out(trainer.method, held_out),
     )
-    (run,) = resumable.train(
-        trainer,
-        [task],
-        math.inf,
-        steps=steps,
-        seed=setting.seed,
-        folder=setting.workdir / "checkpoints",
-    )
-    flat = traverse_util.flatten_dict(run.best.params["weights"], sep="/")
+    key, folder = jax.random.key(setting.seed), setting.workdir / "checkpoints"
+    model, _ = training.train(key, trainer, task, steps=steps, folder=folder, average=True)
+    assert model.history is not None
+    flat = traverse_util.flatten_dict(model.net.params["weights"], sep="/")
     np.savez_compressed(setting.workdir / "weights.npz", **jax.tree.map(np.float16, flat))
     return {
-        "starting": {"held_out_loss": np.nanmin(run.history[:, 2])},
-        "untrained": {"held_out_loss": run.history[0, 2]},
+        "starting": {"held_out_loss": np.nanmin(model.history[..., 2])},
+        "untrained": {"held_out_loss": model.history[0, 0, 2]},
     }
 
 

@@ -13,7 +13,6 @@ from experiments.pretraining.pixels import Example
 from ssluq import Batch, Observation, methods
 from ssluq.data import scenes
 from ssluq.data.scenes import fields
-from ssluq.data.scenes.fields import Draws
 from ssluq.networks import Net
 
 _KINDS = scenes.photograph, scenes.micrograph, scenes.section
@@ -23,7 +22,7 @@ class Lesson(NamedTuple):
     """One kind of problem.
 
     Attributes:
-      count: Its windows in each example of a batch.
+      windows: Their number in each example of a batch.
       shares: Of photographs, micrographs and sections among them.
       weight: Its share of the loss.
     """
@@ -31,7 +30,7 @@ class Lesson(NamedTuple):
     simulate: Callable[[jax.Array, jax.Array], Example]
     side: int
     channels: int
-    count: int
+    windows: int
     shares: tuple[float, float, float]
     weight: float
 
@@ -62,7 +61,7 @@ def pool(key: jax.Array, count: int, size: int) -> jax.Array:
 
 def _window(key: jax.Array, pool: jax.Array, shares: tuple[float, ...], side: int) -> jax.Array:
     """A random part (3, side, side) of a scene, at times halved in size, turned and recoloured."""
-    draw, size = Draws(key), pool.shape[2]
+    draw, size = fields.Draws(key), pool.shape[2]
     kind = jnp.sum(draw.uniform() > jnp.array(shares[:-1]).cumsum())
     scene = jnp.moveaxis(pool[kind, draw.index(pool.shape[1])], -1, 0).astype(float)
     corner = 0, draw.index(size - side + 1), draw.index(size - side + 1)
@@ -77,7 +76,7 @@ def _window(key: jax.Array, pool: jax.Array, shares: tuple[float, ...], side: in
 
 def _channels(key: jax.Array, pool: jax.Array, lesson: Lesson) -> jax.Array:
     """Related channels, as colours are; or unrelated, complex, or planes that drift and flicker."""
-    draw, count = Draws(key), lesson.channels
+    draw, count = fields.Draws(key), lesson.channels
     own = _window(draw.key(), pool, lesson.shares, lesson.side)
     if count == 1:
         return own[0, ..., None]
@@ -101,7 +100,7 @@ def _examples(key: jax.Array, pool: jax.Array, lesson: Lesson, batch_size: int) 
         scene_key, problem_key = jax.random.split(key)
         return lesson.simulate(problem_key, _channels(scene_key, pool, lesson))
 
-    examples = jax.vmap(one)(jax.random.split(key, batch_size * lesson.count))
+    examples = jax.vmap(one)(jax.random.split(key, batch_size * lesson.windows))
     return jax.tree.map(lambda leaf: leaf.reshape(batch_size, -1, *leaf.shape[1:]), examples)
 
 

@@ -8,14 +8,13 @@ from jax.typing import ArrayLike
 
 from experiments.pretraining import pixels
 from experiments.pretraining.pixels import Example
-from ssluq import Observation, data, fft, noise, operators
+from ssluq import Observation, data, noise, operators
 from ssluq.data.scenes import fields
-from ssluq.data.scenes.fields import Draws
 
 _KERNEL, _COILS = 25, 6
 
 
-def _shake(draw: Draws) -> jax.Array:
+def _shake(draw: fields.Draws) -> jax.Array:
     """The path of a trembling camera."""
     pushes = draw.normal(2, 200).cumsum(-1)
     path = (pushes[0] + 1j * pushes[1] + draw.uniform(0, 8) * draw.direction()).cumsum()
@@ -25,7 +24,7 @@ def _shake(draw: Draws) -> jax.Array:
     return jnp.exp(-((distances / draw.uniform(0.4, 1)) ** 2) / 2).sum(-1)
 
 
-def _kernel(draw: Draws) -> jax.Array:
+def _kernel(draw: fields.Draws) -> jax.Array:
     """Camera shake, a Gaussian, a lens's core and halo, or a disc out of focus."""
     local = fields.positions(_KERNEL) * draw.direction()
     stretch = jnp.where(draw.chance(0.3), draw.uniform(1, 2.5), 1)
@@ -38,7 +37,7 @@ def _kernel(draw: Draws) -> jax.Array:
 
 def deblurring(key: jax.Array, clean: jax.Array) -> Example:
     """A window of a larger scene, so its edge is unmeasured. Some are also undersampled."""
-    draw, size = Draws(key), len(clean)
+    draw, size = fields.Draws(key), len(clean)
     blur, indices = operators.blur(_kernel(draw), clean.shape), jnp.indices((size, size))
     inner = (jnp.minimum(indices, size - 1 - indices) >= _KERNEL // 2).all(0)
     step = jnp.where(draw.chance(0.12), 2 + draw.index(2), 1)
@@ -50,7 +49,7 @@ def deblurring(key: jax.Array, clean: jax.Array) -> Example:
     return observation.with_y(blur(clean) + error), clean, jnp.where(inner, 1, 0.01)[..., None]
 
 
-def _spokes(draw: Draws, size: int, count: jax.Array, span: ArrayLike) -> jax.Array:
+def _spokes(draw: fields.Draws, size: int, count: jax.Array, span: ArrayLike) -> jax.Array:
     """How densely `count` lines through the origin, over `span` radians, cover each frequency."""
     views = jnp.arange(128)
     turns = jnp.exp(1j * (span * views / count + 7 * draw.uniform()))
@@ -58,7 +57,7 @@ def _spokes(draw: Draws, size: int, count: jax.Array, span: ArrayLike) -> jax.Ar
     return jnp.sum((views < count) * jnp.maximum(1 - abs(distances), 0), -1)
 
 
-def _sampling(draw: Draws, size: int) -> jax.Array:
+def _sampling(draw: fields.Draws, size: int) -> jax.Array:
     """Random or equispaced lines around a full centre, scattered points, or spokes."""
     share, centre = 1 / draw.uniform(1.5, 9), size * draw.uniform(0.025, 0.07)
     line, ranks = jnp.arange(size) - size // 2, jax.random.uniform(draw.key(), (size, size))
@@ -76,7 +75,7 @@ def _sampling(draw: Draws, size: int) -> jax.Array:
 
 
 def mri(key: jax.Array, clean: jax.Array) -> Example:
-    draw, size = Draws(key), len(clean)
+    draw, size = fields.Draws(key), len(clean)
     image = clean[..., 0] * jnp.exp(1j * data.scenes.smooth_phase(draw.key(), size))
     real, imaginary = fields.smooth(draw.normal(2, _COILS, size, size), 4.0 * size)
     maps = data.coil_maps(draw.key(), image.shape, _COILS) ** draw.uniform(0.5, 3).round()
@@ -106,12 +105,12 @@ class _Spectral(operators.Operator):
         return 1.0
 
     def measure(self, x: jax.Array) -> jax.Array:
-        return operators.to_real(self.weights * fft.fftn(self.signs * x, (0, 1)) / len(x))
+        return operators.to_real(self.weights * jnp.fft.fft2(self.signs * x, axes=(0, 1)) / len(x))
 
 
 def projection(key: jax.Array, clean: jax.Array) -> Example:
     """Few views, at times over a limited angle; or random mixtures of all the pixels."""
-    draw, size = Draws(key), len(clean)
+    draw, size = fields.Draws(key), len(clean)
     span = jnp.pi * jnp.where(draw.chance(0.2), draw.uniform(0.55, 0.9), 1)
     density = _spokes(draw, size, jnp.ceil(draw.log_uniform(8, 100)), span)
     # A solver evens out the density of the views, in part or in full.

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from ssluq import Observation, noise, operators
 from ssluq.data.scenes import fields
-from ssluq.data.scenes.fields import Draws
 
 Example = tuple[Observation, jax.Array, jax.Array]
 """An observation, its clean image, and how much each pixel's error counts."""
@@ -19,7 +18,7 @@ def _gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
 
 def camera(key: jax.Array, clean: jax.Array, sigma: jax.Array) -> tuple[jax.Array, noise.Quadratic]:
     """Independent noise of about this size, and its model: Gaussian, of photons, or speckle."""
-    draw, level = Draws(key), clean.clip(0)
+    draw, level = fields.Draws(key), clean.clip(0)
     kind, share = draw.uniform(), 1 - draw.log_uniform(0.003, 0.8)
     share = jnp.where(clean.min((0, 1)) < -0.05, 0, share)
     photons, speckle = share * (kind > 0.55), share * (kind < 0.04)
@@ -38,7 +37,7 @@ def camera(key: jax.Array, clean: jax.Array, sigma: jax.Array) -> tuple[jax.Arra
     return error * draw.log_uniform(0.98, 1.02), noise.Quadratic(read, gain, curvature)
 
 
-def _kernel(draw: Draws) -> jax.Array:
+def _kernel(draw: fields.Draws) -> jax.Array:
     """Mostly an impulse. Else noise that was blurred, sharpened, or filtered along the rows."""
     taps = jnp.arange(-3, 4)
     width, ringing = draw.log_uniform(0.33, 1.3), draw.chance(0.3) * draw.uniform(0, 0.5)
@@ -53,7 +52,7 @@ def _kernel(draw: Draws) -> jax.Array:
     return jnp.where(draw.chance(0.28), kernel, jnp.outer(taps == 0, taps == 0))
 
 
-def _mask(draw: Draws, size: int) -> jax.Array:
+def _mask(draw: fields.Draws, size: int) -> jax.Array:
     """Mostly full. Else it lacks scattered pixels, a lattice of small boxes, or whole areas."""
     down, across = jnp.indices((size, size))
     scattered = jax.random.uniform(draw.key(), (size, size)) > draw.log_uniform(0.01, 0.85)
@@ -65,7 +64,7 @@ def _mask(draw: Draws, size: int) -> jax.Array:
 
 
 def denoising(key: jax.Array, clean: jax.Array) -> Example:
-    draw, (size, _, channels) = Draws(key), clean.shape
+    draw, (size, _, channels) = fields.Draws(key), clean.shape
     # From a fiftieth of the scene's contrast to five times it.
     ratio = jnp.exp(draw.normal() - 0.65).clip(0.02, 5)
     unequal = jnp.exp(draw.chance(0.4) * 0.4 * draw.normal(channels))

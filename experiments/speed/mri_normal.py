@@ -14,7 +14,7 @@ from deepinv.optim.linear import conjugate_gradient
 
 from experiments.common import Scores, Setting
 from experiments.speed import contest, subjects, twins
-from ssluq import data, linalg, operators
+from ssluq import data, operators
 
 ITERATIONS, DAMPING, COILS = 30, 0.01, 8
 
@@ -24,7 +24,7 @@ def _solve(operator: operators.Operator, y: jax.Array) -> jax.Array:
         return operator.normal(x) + DAMPING * x
 
     b = operator.adjoint(y)
-    return linalg.conjugate_gradient(normal, b, iterations=ITERATIONS, tolerance=0.0).x
+    return operators.conjugate_gradient(normal, b, iterations=ITERATIONS, tolerance=0.0).x
 
 
 def run(setting: Setting) -> Scores:

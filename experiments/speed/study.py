@@ -16,8 +16,7 @@ from experiments.common import Scores, Setting
 from experiments.speed import contest, study_deepinv, subjects, twins
 from experiments.speed.timing import in_new_process, timed
 from ssluq import networks, study
-from ssluq.study.config import Cell
-from ssluq.study.simulation import simulate
+from ssluq.study import Cell, simulate
 
 _NETWORK = networks.Unrolled()
 

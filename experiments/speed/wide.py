@@ -71,8 +71,8 @@ def _method(method: methods.Method, side: int) -> Callable[[float], Any]:
 
     def train(sigma: float) -> Any:
         batch = _batch(side, sigma)
-        targets: dict[type, list] = {methods.Supervised: [batch.stacked.y], methods.Paired: [batch]}
-        arguments: tuple = trainer, batch, *targets.get(type(method), [])
+        targets: dict = {"signal": [batch.stacked.y], "second": [batch]}
+        arguments: tuple = trainer, batch, *targets.get(method.needs.target, [])
         return jax.block_until_ready(training.train(jax.random.key(0), *arguments, steps=10))
 
     return train

@@ -16,7 +16,11 @@ FLAGS = {
         "Default: noise2self,ei,ssdu,noisier2noise. Also: sure, unsure, r2r, neighbor2neighbor, "
         "equivariant_splitting, noise2score, sure_score, paired, supervised.",
     ),
-    "operators": (list, "Default: gaussian,subsampling,blurring. Also: identity."),
+    "operators": (
+        list,
+        "Default: gaussian,subsampling,blurring. Also: identity, inpainting, downsampling, and "
+        "mri for complex images.",
+    ),
     "sigmas": (list, "Noise levels. Default: 0.01,0.05,0.1,0.2,0.5,1."),
     "sizes": (
         list,

@@ -1,5 +1,17 @@
 """Array files, stored weights and result records."""
 
-from ssluq.io.arrays import ImageFile, list_files, read_array, read_images, write_images
+from ssluq.io.arrays import ImageFile, list_files, read_array, read_images, stem, write_images
+from ssluq.io.records import claim, read_record, write_record, write_table
 
-__all__ = ["ImageFile", "list_files", "read_array", "read_images", "write_images"]
+__all__ = [
+    "ImageFile",
+    "claim",
+    "list_files",
+    "read_array",
+    "read_images",
+    "read_record",
+    "stem",
+    "write_images",
+    "write_record",
+    "write_table",
+]

@@ -1,6 +1,6 @@
 """Training methods: each is a loss and an inference rule."""
 
-from ssluq.methods.base import Method, Needs
+from ssluq.methods.base import Method, Needs, through
 from ssluq.methods.ei import EI
 from ssluq.methods.equivariant_splitting import EquivariantSplitting
 from ssluq.methods.neighbor2neighbor import Neighbor2Neighbor
@@ -53,4 +53,5 @@ __all__ = [
     "ScoreMatching",
     "Supervised",
     "SureScore",
+    "through",
 ]

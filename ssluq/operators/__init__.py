@@ -1,7 +1,9 @@
 """Linear measurement operators."""
 
+from ssluq.linalg import conjugate_gradient
 from ssluq.operators.base import Operator
-from ssluq.operators.blocks import block_sensing
+from ssluq.operators.blocks import Blocks, block_sensing
+from ssluq.operators.coils import espirit
 from ssluq.operators.convolution import blur, downsampling, gaussian_kernel, reflected_blur
 from ssluq.operators.dense import blurring, gaussian, matrix, subsampling, to_dense
 from ssluq.operators.families import CameraShake, Family
@@ -12,13 +14,16 @@ from ssluq.operators.mimo import pilots
 from ssluq.operators.pixels import identity, inpainting
 
 __all__ = [
+    "Blocks",
     "CameraShake",
     "Family",
     "Operator",
     "block_sensing",
     "blur",
     "blurring",
+    "conjugate_gradient",
     "downsampling",
+    "espirit",
     "gaussian",
     "gaussian_kernel",
     "identity",

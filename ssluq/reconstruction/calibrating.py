@@ -8,9 +8,9 @@ import numpy as np
 from ssluq.compiling import quick_jit
 from ssluq.methods import ScoreMatching
 from ssluq.observation import Batch
+from ssluq.problems.scans import Scan, in_one_form
 from ssluq.reconstruction.holdout import Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.reconstruction.scans import Scan, in_one_form
 from ssluq.uq import Calibration, calibration
 from ssluq.uq.rehearsal import Evidence, rehearse
 

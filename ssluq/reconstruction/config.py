@@ -2,28 +2,26 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from ssluq import problems
 from ssluq.errors import InputError, check_name
 from ssluq.io.arrays import FORMATS
 from ssluq.reconstruction.plan import METHODS
 
-_PHOTONS = "gain", "offset"
-# For each operator, the settings that it needs and those that it may have.
-_OPERATORS = {
-    "identity": ((), _PHOTONS),
-    "inpainting": (("mask",), _PHOTONS),
-    "blur": (("kernel",), ("mask", "factor", *_PHOTONS)),
-    "matrix": (("matrix",), ("shape",)),
-    "mri": ((), ("mask", "maps")),
-}
 SECOND_OPERATOR = "mask", "kernel", "matrix"
 OPERATOR_FILES = *SECOND_OPERATOR, "maps", *(f"second_{name}" for name in SECOND_OPERATOR)
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """The fields are the command's flags; `ssluq reconstruct --help` describes them."""
+    """The fields are the command's flags; `ssluq reconstruct --help` describes them.
+
+    Attributes:
+      extra: The settings of your own `Problem` that have no flag.
+    """
 
     input: Path
     output: Path
@@ -50,19 +48,33 @@ class Config:
     gain: float | None = None
     offset: float | None = None
     steps: int | None = None
+    extra: Mapping[str, Any] | None = None
+
+    @property
+    def problem(self) -> problems.Problem:
+        return problems.BY_NAME[self.operator]
+
+    def reading(self, second: bool = False) -> dict[str, Any]:
+        """All that the problem needs to read the input, or its `second` measurements."""
+        given, names = {**vars(self), **(self.extra or {})}, self.problem.needs + self.problem.takes
+        settings = {name: given.get(name) for name in ("key", "axes", "sigma", *names)}
+        own = {name: given[f"second_{name}"] for name in SECOND_OPERATOR if second}
+        return settings | {name: path for name, path in own.items() if path}
 
     def __post_init__(self) -> None:
-        check_name("operator", self.operator, _OPERATORS)
-        needed, allowed = _OPERATORS[self.operator]
-        for name in ("mask", "kernel", "factor", "matrix", "shape", "maps", *_PHOTONS):
-            if getattr(self, name) is None and name in needed:
+        check_name("operator", self.operator, problems.BY_NAME)
+        own = self.reading()
+        for name in self.problem.needs:
+            if own[name] is None:
                 raise InputError(f"--operator={self.operator} needs --{name}")
-            if getattr(self, name) is not None and name not in (*needed, *allowed):
+        others = {name for each in problems.BY_NAME.values() for name in each.needs + each.takes}
+        for name, value in {**vars(self), **(self.extra or {})}.items():
+            if value is not None and name not in own and name in (*others, *(self.extra or ())):
                 raise InputError(f"--{name} does not apply to --operator={self.operator}")
         for name in SECOND_OPERATOR:
             if getattr(self, f"second_{name}") is not None and self.second is None:
                 raise InputError(f"--second_{name} needs --second")
-            if getattr(self, f"second_{name}") is not None and name not in (*needed, *allowed):
+            if getattr(self, f"second_{name}") is not None and name not in own:
                 raise InputError(f"--second_{name} does not apply to --operator={self.operator}")
         for name, known in (("method", METHODS), ("format", FORMATS)):
             if getattr(self, name) is not None:

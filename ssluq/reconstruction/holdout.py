@@ -13,15 +13,21 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ssluq import problems
 from ssluq.errors import InputError
 from ssluq.observation import Observation
-from ssluq.reconstruction.scans import LocalScan, Scan
-from ssluq.reconstruction.tiling import WHOLE, Window
+from ssluq.problems.scans import Scan
+from ssluq.problems.tiling import WHOLE, Window
 
 WITHHELD_SHARE = 0.1
 _MANY_FRAMES = 8
 _SQUARE = 256
 _ALL = slice(None), slice(None)
+
+
+def has_windows(scan: Scan) -> bool:
+    """Whether any window of a frame is a problem of its own."""
+    return problems.BY_NAME[scan.kind].footprint != "image"
 
 
 class Piece(NamedTuple):
@@ -59,7 +65,7 @@ class Holdout:
         for scan in scans:
             if scan.digest not in first_frames:
                 first_frames[scan.digest], frames = frames, frames + len(scan.ys)
-        few = "squares" if isinstance(scans[0], LocalScan) else "entries"
+        few = "squares" if has_windows(scans[0]) else "entries"
         return cls("frames" if frames >= _MANY_FRAMES else few, first_frames)
 
     @property
@@ -72,7 +78,6 @@ class Holdout:
             return [np.array(1 / self.networks)] * self.networks
         first = np.array((self.first_frames[scan.digest] + frame) % 2.0)
         if self.by == "squares":
-            assert isinstance(scan, LocalScan)
             down, across = (
                 _stripes(size)[part].repeat(scan.factor)
                 for size, part in zip(scan.ys.shape[1:3], window or _ALL, strict=True)
@@ -141,7 +146,7 @@ class Sampler:
         self.area, self._cumulative = areas.sum(), np.cumsum(areas) / areas.sum()
         first = regions[0][0]
         self.side = 0
-        if isinstance(first, LocalScan):
+        if has_windows(first):
             self.side = min(side + 2 * first.border, self.largest_side)
             if self.side < 2 * first.border + 6:
                 raise InputError(f"{first.name}: is too small for its kernel to hold any of it out")

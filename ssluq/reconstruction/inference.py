@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import uq
+from ssluq import problems, uq
 from ssluq.compiling import quick_jit
 from ssluq.linalg import divide
 from ssluq.noise import Clipped, Noise, Rician
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
+from ssluq.problems.scans import LocalScan, Scan, guard_of
+from ssluq.problems.tiling import Window
 from ssluq.reconstruction import passes, race, referee, verdict
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.passes import Frame, Pass
-from ssluq.reconstruction.scans import LocalScan, Scan
-from ssluq.reconstruction.tiling import WHOLE, Window
 
 TILE = 512
 # An estimator that removes less than this share of the noise has learned to copy its input.
@@ -91,7 +91,7 @@ def reconstruct(
     def network_at(window: Window) -> Estimator:
         return model.blend(model.holdout.weights(scan, frame, window))
 
-    if scan.kind == "identity":
+    if problems.BY_NAME[scan.kind].denoises:
         return _denoised(view, race.run(view, network_at, calibration))
     return _inverted(view, passes.run(view, network_at, calibration), calibration)
 
@@ -126,10 +126,11 @@ def _denoised(frame: Frame, outcome: race.Outcome) -> Result:
 def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result:
     scan, uncertainty = frame.scan, float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
     reason = verdict.impossible(result.risks, uncertainty)
-    if isinstance(scan, LocalScan):
-        held_out = verdict.HeldOut(frame, referee.GaussianFilter(1.0), referee.guard_of(scan.noise))
+    problem = problems.BY_NAME[scan.kind]
+    if problem.footprint != "image":
+        held_out = verdict.HeldOut(frame, referee.GaussianFilter(1.0), guard_of(scan.noise))
         reason = held_out.rippled() or held_out.overstated(result.risks.noise) or reason
-    start = linear(scan, frame.index)
+    start = problem.baseline(scan, frame.index)
     maps = _unbiased(frame, result)
     maps = _Maps(*(each[scan.finer(scan.interior)] for each in _in_own_units(scan, maps)))
     if not np.isfinite(maps.image).all():
@@ -143,19 +144,6 @@ def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result
     )
     figures = mse, stderr, bound, result.risks.sure * frame.unit**2, input_mse
     return _result(maps, result.residual[scan.interior], figures, False, reason, "operator")
-
-
-def linear(scan: Scan, frame: int) -> np.ndarray:
-    """The classical baseline, in the input's units: the pixels, or else the backprojection."""
-    if isinstance(scan, LocalScan):
-        pixels = scan.ys[frame][scan.interior]
-        return pixels.repeat(scan.factor, 0).repeat(scan.factor, 1)
-    return np.asarray(_backprojection(scan.observation(frame, WHOLE))) * scan.units.scale
-
-
-@quick_jit
-def _backprojection(observation: Observation) -> jax.Array:
-    return observation.operator.backprojection(0.0)(observation.y)
 
 
 def _result(
@@ -202,7 +190,8 @@ def _in_own_units(scan: Scan, maps: _Maps) -> _Maps:
 def _unbiased(frame: Frame, result: Pass) -> _Maps:
     """A denoiser finds the mean of y. Under clipped or Rician noise, that is not yet x."""
     scan, maps = frame.scan, _Maps(result.image, result.margin, result.margin, result.spread)
-    if scan.kind == "blur" or not (layer(scan.noise, Clipped) or layer(scan.noise, Rician)):
+    is_biased = layer(scan.noise, Clipped) or layer(scan.noise, Rician)
+    if not is_biased or problems.BY_NAME[scan.kind].footprint != "pixel":
         return maps
     moved = np.empty((4, *result.image.shape), np.float32)
     one_sided = NormalDist().inv_cdf(frame.level) / NormalDist().inv_cdf((1 + frame.level) / 2)

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from ssluq import uq
+from ssluq import problems, uq
 from ssluq.io import arrays, records
 from ssluq.io.arrays import ImageFile
+from ssluq.problems.scans import Scan
 from ssluq.reconstruction import calibrating, fitting, inference
 from ssluq.reconstruction import files as filing
 from ssluq.reconstruction.config import Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.reconstruction.scans import Scan
 
 _EXAMPLES = 4
 _BARS = "lower", "upper", "error"
@@ -57,7 +57,9 @@ def run(config: Config) -> Results:
     """
     output = Path(config.output)
     model = None if config.model is None else TrainedModel.load(config.model)
-    files, scans = filing.read(config, model.sigma if model else None)
+    files, scans = filing.read(
+        config, model.sigma if model and not config.problem.shows_noise else None
+    )
     for file in files:
         arrays.output_path(output / "check", file, config.format)
     if model is None:
@@ -116,7 +118,7 @@ def _reconstruct_all(
                 records.write_record(path, record)
             rows += record["rows"]
             if index in shown:
-                examples.append(_example(file, scan, first or frame_result(0)))
+                examples.append(_example(config.problem, file, scan, first or frame_result(0)))
     return pd.DataFrame(rows), examples
 
 
@@ -132,7 +134,7 @@ def _write_file(
     errors, verdicts, outputs = [], [], []
     for frame in range(count):
         result = frame_result(frame)
-        for suffix, image in filing.images_of(result, file).items():
+        for suffix, image in _outputs(config.problem, result, file).items():
             if not frame:
                 first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
             stacks[suffix][frame] = image
@@ -165,14 +167,17 @@ def _write_file(
     return {"outputs": [path.name for path in outputs], "rows": table.to_dict("records")}, first
 
 
-def _example(file: ImageFile, scan: Scan, result: Result) -> Example:
-    images = filing.images_of(result, file)
+def _outputs(problem: problems.Problem, result: Result, file: ImageFile) -> dict[str, np.ndarray]:
+    bars = {name: getattr(result, name) for name in _BARS}
+    return problem.outputs({"reconstruction": result.image, **bars}, file)
+
+
+def _example(problem: problems.Problem, file: ImageFile, scan: Scan, result: Result) -> Example:
+    images = _outputs(problem, result, file)
     residual, autocorrelation = result.residual, None
-    if scan.kind in ("matrix", "mri"):
-        start = inference.linear(scan, 0)
-        images["input"] = filing.images_of(
-            dataclasses.replace(result, image=start, upper=start), file
-        )["reconstruction"]
+    if problem.footprint == "image":
+        plain = dataclasses.replace(result, image=problem.baseline(scan, 0))
+        images["input"] = _outputs(problem, plain, file)["reconstruction"]
     else:
         images["input"] = file.images[0]
     if residual.ndim > 1:

@@ -7,16 +7,16 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from ssluq import diversity
+from ssluq import diversity, problems
 from ssluq.compiling import quick_jit
 from ssluq.errors import InputError
 from ssluq.groups import Group
 from ssluq.io import arrays
 from ssluq.observation import Batch
-from ssluq.reconstruction.scans import Scan
-from ssluq.reconstruction.tiling import WHOLE
+from ssluq.problems.scans import Scan
+from ssluq.problems.tiling import WHOLE
 
-_OPERATORS_TRIED, _SIDE = 32, 48
+_OPERATORS_TRIED, _ENTRIES, _SIDE = 32, 2**20, 48
 _measured_share = quick_jit(diversity.measured_share)
 
 
@@ -50,17 +50,18 @@ def paired(firsts: Sequence[Scan], seconds: Sequence[Scan]) -> list[Scan]:
 
 def measured_share(scans: Sequence[Scan], group: Group) -> float:
     """The share of an image's directions that the second operators test, with the symmetries."""
-    scan = scans[0]
-    if scan.kind == "identity":
+    scan, problem = scans[0], problems.BY_NAME[scans[0].kind]
+    if problem.denoises:
         return 1.0
-    side = _SIDE + 2 * getattr(scan, "border", 0)
-    window = WHOLE if scan.kind in ("matrix", "mri") else (slice(side),) * 2
+    window = WHOLE if problem.footprint == "image" else (slice(_SIDE + 2 * scan.border),) * 2
     first, second = scan.observation(0, window), scan.second_observation(0, window)
     leaves = (jax.tree.leaves(each.operator) for each in (first, second))
-    if all(np.array_equal(*pair) for pair in zip(*leaves, strict=False)) and scan.kind != "blur":
+    is_same = all(np.array_equal(*pair) for pair in zip(*leaves, strict=False))
+    # A blur weakens directions rather than missing them, so its repeat is still a test.
+    if is_same and problem.footprint != "neighbourhood":
         raise InputError(
             f"{scan.name}: both sets have one operator, so neither tests what the other misses. "
             "Give the second its own, or average the two and leave out --second"
         )
-    count = _OPERATORS_TRIED // (4 if scan.kind == "mri" else 1)
+    count = int(np.clip(_ENTRIES // second.y.size, _OPERATORS_TRIED // 4, _OPERATORS_TRIED))
     return float(_measured_share(jax.random.key(0), Batch.stack([second] * count), group))

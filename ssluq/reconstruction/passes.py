@@ -11,8 +11,8 @@ import numpy as np
 from ssluq import jacobian, uq
 from ssluq.compiling import quick_jit
 from ssluq.observation import Estimator, Observation
-from ssluq.reconstruction.scans import Scan
-from ssluq.reconstruction.tiling import Tile, Window
+from ssluq.problems.scans import Scan
+from ssluq.problems.tiling import Tile, Window
 
 # Two probes leave less error in a whole image's trace than the noise itself puts in SURE.
 _PROBES = jacobian.Probes(period=1, per_channel=False)

@@ -12,9 +12,10 @@ from jax.typing import ArrayLike
 from ssluq import uq
 from ssluq.compiling import quick_jit
 from ssluq.observation import Estimator, Observation
+from ssluq.problems.scans import Guard, guard_of
+from ssluq.problems.tiling import Window
 from ssluq.reconstruction import passes, referee, verdict
 from ssluq.reconstruction.passes import Frame, Pass, Risks
-from ssluq.reconstruction.tiling import Window
 
 _SIDE = 256
 _LATTICES = 4
@@ -53,7 +54,7 @@ def run(
     frame: Frame, network_at: Callable[[Window], Estimator], calibration: uq.Calibration
 ) -> Outcome:
     """SURE decides where hidden pixels bear out the noise model, and they decide where not."""
-    guard, uncertainty = referee.guard_of(frame.scan.noise), float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
+    guard, uncertainty = guard_of(frame.scan.noise), float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
     window = middle(frame)
     sample = frame.observation(window)
     plain = referee.tuned_filter(sample, guard)
@@ -97,7 +98,7 @@ def middle(frame: Frame) -> Window:
 
 @functools.partial(quick_jit, static_argnums=2)
 def _ranks(
-    estimators: tuple[Estimator, ...], observation: Observation, guard: referee.Guard
+    estimators: tuple[Estimator, ...], observation: Observation, guard: Guard
 ) -> list[jax.Array]:
     count = int(np.clip(_SIDE**2 // observation.y[..., 0].size, 1, _LATTICES))
     keys = jax.random.split(jax.random.key(0), count)

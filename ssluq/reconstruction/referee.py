@@ -12,34 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
-from scipy import signal
 
 from ssluq import metrics
 from ssluq.compiling import quick_jit
 from ssluq.linalg import divide, full_precision
 from ssluq.methods import AntitheticR2R
-from ssluq.noise import Correlated, Noise, Striped
+from ssluq.noise import Striped
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
+from ssluq.problems.scans import Guard
 
-Guard = tuple[int, int]
 WIDTHS = np.geomspace(0.35, 6, 24, dtype=np.float32)
-# A lag is guarded if it correlates this much, and by this share of the strongest lag.
-_WEAKEST, _WEAKEST_SHARE = 0.03, 0.2
-
-
-def guard_of(noise: Noise) -> Guard:
-    """How far down and across a pixel's noise is shared."""
-    correlated = layer(noise, Correlated)
-    if correlated is None:
-        return 0, 0
-    kernels = np.moveaxis(np.atleast_3d(correlated.kernel), -1, 0)
-    lags = np.max([np.abs(signal.correlate2d(k, k)) / np.sum(k**2) for k in kernels], axis=0)
-    centre = np.array(lags.shape) // 2
-    strongest = np.sort(lags.ravel())[-2:][0]
-    shared = np.argwhere(lags >= max(_WEAKEST, _WEAKEST_SHARE * strongest))
-    down, across = np.abs(shared - centre).max(0)
-    return int(down), int(across)
 
 
 @full_precision()

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ssluq.reconstruction.tiling import Window
+from ssluq.problems.tiling import Window
 
 _BANDS, _LEAST_LINES, _JPEG_BLOCK = 8, 48, 8
 _LOWEST_FREQUENCY, _LEAST_AMPLITUDE = 0.1, 0.06

@@ -7,8 +7,9 @@ from ssluq.compiling import quick_jit
 from ssluq.noise import Striped
 from ssluq.noise.models import layer
 from ssluq.observation import Observation
+from ssluq.problems.scans import Guard
 from ssluq.reconstruction.passes import Frame, Risks
-from ssluq.reconstruction.referee import GaussianFilter, Guard
+from ssluq.reconstruction.referee import GaussianFilter
 from ssluq.reconstruction.ripple import Ripple
 
 _STANDARD_ERRORS = 4
@@ -65,7 +66,7 @@ class HeldOut:
         for kind, (count, seen, claimed, squares) in self._sums.items():
             scatter = np.sqrt(np.maximum(squares - (seen - claimed) ** 2 / np.maximum(count, 1), 0))
             gaps = factor * claimed - seen - _STANDARD_ERRORS * scatter
-            shortfalls[kind] = np.maximum(gaps, 0).sum() / total
+            shortfalls[kind] = float(np.maximum(gaps, 0).sum() / total)
         return shortfalls
 
     def corrected(self, risks: Risks) -> tuple[Risks, float]:

@@ -1,10 +1,14 @@
 """Results to figures and pages. Nothing here computes a result."""
 
 from ssluq.report import reconstruction_figures, study_figures
+from ssluq.report.page import embed, panels, picture
 from ssluq.report.reconstruction_page import summary_text, write_reconstruction
 from ssluq.report.study_page import validity_text, write_study
 
 __all__ = [
+    "embed",
+    "panels",
+    "picture",
     "reconstruction_figures",
     "study_figures",
     "summary_text",

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ssluq import problems
 from ssluq.noise.models import innermost
 from ssluq.reconstruction import TrainedModel
 from ssluq.reconstruction.job import Example
@@ -32,7 +33,7 @@ def result(example: Example, level: float) -> Figure:
     (top,), (bottom,) = figure.subfigures(2, 1, squeeze=False, height_ratios=(tall + 0.4, 2))
     left, middle, *right = top.subplots(1, 2 + example.trusted)
     low, high = np.nanquantile(images["reconstruction"], (0.001, 0.999))
-    is_direct = example.scan.kind not in ("matrix", "mri")
+    is_direct = problems.BY_NAME[example.scan.kind].footprint != "image"
     picture(
         left,
         images["input"],
@@ -112,6 +113,7 @@ def checks(example: Example) -> Figure:
 def training_curve(model: TrainedModel) -> Figure:
     """Each network's losses. The star marks the checkpoint that was kept."""
     figure, (axes,) = panels(1, 2, (4.5, 2.7))
+    assert model.history is not None
     for index, (steps, training, held_out) in enumerate(model.history.transpose(0, 2, 1)):
         best = np.nanargmin(held_out)
         axes[0].plot(steps, training, label=f"network {index + 1}")

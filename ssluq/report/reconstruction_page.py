@@ -37,7 +37,7 @@ def warnings(results: Results) -> list[str]:
         found.append(
             f"The measurements can vouch for {vouched:.0%} of the directions in an image. Errors "
             "in the rest cannot be seen in the data, so "
-            + (_EXTRAPOLATED if results.model.kind == "blur" else _BOUNDED)
+            + (_EXTRAPOLATED if results.config.problem.footprint == "neighbourhood" else _BOUNDED)
         )
     if (doubt := max(float(scan.noise.uncertainty) for scan in results.scans)) > 0.1:  # type: ignore[arg-type]
         found.append(
@@ -75,7 +75,7 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
         Path(folder, "report.html"),
         "reconstruction.html",
         results=results,
-        kind=model.kind,
+        problem=results.config.problem,
         trained_on=any(scan.digest in model.noises for scan in results.scans),
         warnings=warnings(results),
         noises=noises,

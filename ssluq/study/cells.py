@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import diversity, methods, networks, training, uq
+from ssluq import diversity, methods, training, uq
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import devices, scoring
 from ssluq.study.config import Cell, Config
 from ssluq.study.simulation import Data, Split, simulate
-from ssluq.training import Model, compiled
+from ssluq.training import RECIPES, Model, driver
 
 Rules = tuple[methods.Method, ...]
 
@@ -48,7 +48,7 @@ def run_cells(
         )
     else:
         trained = _train(trainer, config.steps, keys("train")[0], datasets[0].training)
-        models, losses, health = jax.tree.map(lambda leaf: leaf[None], trained)
+        models, losses, health = jax.tree.map(lambda leaf: np.asarray(leaf)[None], trained)
     if losses is not None:
         concluded = _concluded(models, losses, datasets)
         if len({jax.tree.structure(model) for model in concluded}) > 1:
@@ -74,7 +74,7 @@ def run_cells(
         stage: devices.batched(stage, rules)(*arguments) for stage in stages[turn:] + stages[:turn]
     }
     parts = [outputs[stage] for stage in stages[::-1]]
-    if _is_prior(method):
+    if method.needs.score_network:
         parts.append(devices.batched(_sample, rules)(*arguments))
     scores, pictures = (dict(ChainMap(*each)) for each in zip(*parts, strict=True))
     results = jax.device_get((health, scores, pictures))
@@ -88,10 +88,6 @@ def _stack(*leaves: jax.Array) -> jax.Array | np.ndarray:
     # NumPy compiles nothing, but cannot hold a random key.
     is_key = jnp.issubdtype(leaves[0].dtype, jax.dtypes.prng_key)
     return jnp.stack(leaves) if is_key else np.stack(leaves)
-
-
-def _is_prior(method: methods.Method) -> bool:
-    return isinstance(method, methods.ScoreMatching)
 
 
 def _concluded(models: Model, losses: jax.Array, datasets: Sequence[Data]) -> list[Model]:
@@ -114,7 +110,7 @@ def _shared_rules(config: Config, name: str, operator: Operator) -> tuple[Rules,
     rules = {
         each: methods.Method() if method.is_plain(operator) else method
         for each in config.methods
-        if each not in own and not _is_prior(method := config.method(each))
+        if each not in own and not (method := config.method(each)).needs.score_network
     }
     distinct = tuple(dict.fromkeys(rules.values()))
     return (distinct, distinct.index(rules[name])) if name in rules else ((), 0)
@@ -133,35 +129,28 @@ def _record(cell: Cell, health: dict, scores: scoring.Scores, pictures: dict) ->
 
 
 def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> training.Trainer:
-    if _is_prior(method):
-        body = networks.ResNet(12, 1) if len(shape) == 1 else networks.UNet((16,))
-        rate = config.learning_rate or 1e-2
-        return training.Trainer(method, networks.ScoreNetwork(body), rate, 32 // len(shape))
-    # EI passes through the network three times for each example.
-    batch_size = 8 if isinstance(method, methods.EI) else 16
-    own = config.own and config.own.network
-    if len(shape) == 1:
-        network = own or networks.Unrolled()
-        return training.Trainer(method, network, config.learning_rate or 2e-2, batch_size)
-    network = own or networks.Unrolled(networks.UNet((16,)), memory=2, trust=0.02)
-    return training.Trainer(
-        method, network, config.learning_rate or 1e-2, batch_size // 2, orthogonalise=True
-    )
+    is_prior, own = method.needs.score_network, config.own and config.own.network
+    recipe = RECIPES[("study_signals" if len(shape) == 1 else "study_images") + "_prior" * is_prior]
+    return recipe.replace(
+        network=own if own and not is_prior else recipe.network,
+        learning_rate=config.learning_rate or recipe.learning_rate,
+        batch_size=recipe.batch_size // method.needs.passes,
+    ).trainer(method)
 
 
 def _train(trainer: training.Trainer, steps: int, key: jax.Array, split: Split) -> tuple:
-    method, health = trainer.method, {}
-    targets: list = []
-    if isinstance(method, methods.Supervised):
-        targets = [split.signals]
+    """The model, the loss by which it is still to be concluded if any, and its health."""
+    needs, health, data = trainer.method.needs, {}, split.observations
+    targets = {None: (), "signal": (split.signals,), "second": (split.seconds,)}[needs.target]
     if split.seconds is not None:
-        targets = [split.seconds]
         health["diversity"] = diversity.measured_share(key, split.seconds.take(slice(64)))
-    model, losses = compiled.optimise(
-        key, trainer, split.observations, *targets, steps=steps, average=_is_prior(method)
-    )
-    health["failed"] = training.diverged(losses, split.observations)
-    return model, compiled.final_loss(key, model, split.observations, *targets), health
+    if len(data.stacked.operator.shape) == 1:
+        model, losses = driver.scanned(key, trainer, (data, *targets), steps, needs.score_network)
+        loss = driver.final_loss(key, model, (data, *targets))
+    else:
+        options: dict = {"steps": steps, "average": needs.score_network, "progress": False}
+        (model, losses), loss = training.train(key, trainer, data, *targets, **options), None
+    return model, loss, health | {"failed": training.diverged(losses, data)}
 
 
 def _estimator(rules: Rules, choice: jax.Array, model: Model) -> Estimator:
@@ -186,6 +175,5 @@ def _calibrate(rules: Rules, key: jax.Array, choice: jax.Array, model: Model, da
 
 
 def _sample(_rules: Rules, key: jax.Array, _choice: jax.Array, model: Model, data: Data) -> tuple:
-    assert isinstance(model.method, methods.ScoreMatching)
-    sample = functools.partial(model.method.sample, model.net)
+    sample = functools.partial(model.method.sample, model.net)  # type: ignore[attr-defined]
     return scoring.score_samples(key, sample, data.test), {}

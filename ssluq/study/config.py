@@ -11,16 +11,14 @@ from typing import NamedTuple
 import jax
 from flax import linen as nn
 
-from ssluq import score
+from ssluq import problems
 from ssluq.errors import InputError, check_name
-from ssluq.methods import BY_NAME, Method, SureScore
+from ssluq.methods import BY_NAME, Method
 from ssluq.operators import Operator
+from ssluq.training import RECIPES
 
-OPERATORS = ("gaussian", "subsampling", "blurring", "identity")
 MAX_SIZE = 4096
 PAPER_SIZE, PAPER_SIGMA = 32, 0.1
-# The tools run each estimator thousands of times, so the study's chains are short.
-_METHODS = BY_NAME | {"sure_score": SureScore(score.Langevin(steps=29))}
 
 
 class Cell(NamedTuple):
@@ -45,7 +43,8 @@ class Own:
 
     Attributes:
       methods: By name.
-      operators: By name, functions from a key and the signals' shape to an operator.
+      operators: By name, functions from a key and the signals' shape to an operator. One takes
+        the place of a problem's simulation of that name.
       network: A linen module from an observation to a signal, for every method but `sure_score`.
     """
 
@@ -58,7 +57,7 @@ class Own:
     def __post_init__(self) -> None:
         for name in (*self.methods, *self.operators):
             # Names become parts of file names.
-            if not name.isidentifier() or name in (*_METHODS, *OPERATORS):
+            if not name.isidentifier() or (name in self.methods and name in BY_NAME):
                 raise InputError(f"{name!r} must be a new name, of letters, digits and underscores")
 
     def settings(self) -> dict[str, object]:
@@ -85,7 +84,7 @@ class Config:
     """
 
     methods: tuple[str, ...] = ("noise2self", "ei", "ssdu", "noisier2noise")
-    operators: tuple[str, ...] = OPERATORS[:3]
+    operators: tuple[str, ...] = ("gaussian", "subsampling", "blurring")
     sigmas: tuple[float, ...] = (0.01, 0.05, 0.1, 0.2, 0.5, 1.0)
     sizes: tuple[int, ...] = (16, 32, 64, 128)
     trials: int = 5
@@ -103,11 +102,12 @@ class Config:
                 raise InputError(f"{field} needs one or more values, each once; got {list(values)}")
         own = self.own or Own()
         for method in self.methods:
-            check_name("method", method, [*_METHODS, *own.methods])
+            check_name("method", method, [*BY_NAME, *own.methods])
         for operator in self.operators:
-            check_name("operator", operator, [*OPERATORS, *own.operators])
-        if "neighbor2neighbor" in self.methods and "identity" not in self.operators:
-            raise InputError("neighbor2neighbor only denoises: add identity to the operators")
+            check_name("operator", operator, [*problems.simulations(), *own.operators])
+        for method in self.methods:
+            if not any(self._suits(method, operator) for operator in self.operators):
+                raise InputError(f"{method} only denoises: add identity to the operators")
         positive = [("sigma", sigma) for sigma in self.sigmas]
         positive += [("trials", self.trials), ("steps", self.steps)]
         if self.learning_rate is not None:
@@ -125,7 +125,11 @@ class Config:
         return cls(methods=("noise2self", "ei", "ssdu"), sigmas=(0.1, 0.5), sizes=(32,), trials=1)
 
     def method(self, name: str) -> Method:
-        return {**_METHODS, **(self.own or Own()).methods}[name]
+        return (self.own or Own()).methods.get(name) or RECIPES["study_signals"].method(name)
+
+    def _suits(self, method: str, operator: str) -> bool:
+        problem = problems.simulations().get(operator)
+        return not self.method(method).needs.every_pixel or bool(problem and problem.denoises)
 
     @property
     def grid_size(self) -> int:
@@ -147,7 +151,7 @@ class Config:
             for method in self.methods
             for operator, sigma, size in settings
             for trial in range(self.trials)
-            if method != "neighbor2neighbor" or operator == "identity"
+            if self._suits(method, operator)
         ]
 
     def key_for(self, *identity: object) -> jax.Array:

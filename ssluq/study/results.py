@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ssluq import problems
 from ssluq.errors import InputError
 from ssluq.io import records
 from ssluq.methods import Method
@@ -32,16 +33,18 @@ class Results:
 
 
 def load(workdir: Path | str) -> Results:
-    """The results of a finished study. It needs neither its signals nor its `Own` pieces."""
+    """The results of a finished study. It needs neither its signals nor the user's code."""
     workdir = Path(workdir)
     stored = records.read_record(workdir / "config.json")
     if "sigmas" not in stored:
         raise InputError(f"{workdir}: is not the workdir of a study")
     fields = {field.name: stored.get(field.name) for field in dataclasses.fields(Config)}
     fields = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-    if own := fields["own"]:
-        # Only the names are left of them.
-        operators: dict = dict.fromkeys(own["operators"])
+    # Only the names are left of the user's pieces and problems.
+    own = fields["own"] or {"methods": (), "operators": ()}
+    unknown = [name for name in stored["operators"] if name not in problems.simulations()]
+    if fields["own"] or unknown:
+        operators: dict = dict.fromkeys([*own["operators"], *unknown])
         fields["own"] = Own(dict.fromkeys(own["methods"], Method()), operators)
     config = Config(**fields)  # type: ignore[arg-type]
     if missing := sum(not cell_path(workdir, cell).exists() for cell in config.cells()):

@@ -20,9 +20,9 @@ from ssluq.errors import InputError
 from ssluq.io import records
 from ssluq.study import hosts
 from ssluq.study.cells import cells_at_once, run_cells
-from ssluq.study.config import OPERATORS, Cell, Config
+from ssluq.study.config import Cell, Config
 from ssluq.study.results import Results, cell_path, gather
-from ssluq.study.simulation import read_signals
+from ssluq.study.simulation import operator_of, read_signals
 
 # Each compilation takes some hundreds of megabytes.
 _MOST_THREADS = 4
@@ -90,14 +90,17 @@ def _share(cells: list[Cell], index: int, count: int) -> list[Cell]:
     return cells[len(cells) * index // count : len(cells) * (index + 1) // count]
 
 
-def _jobs(cells: list[Cell], signals: np.ndarray | None) -> list[list[Cell]]:
+def _jobs(config: Config, cells: list[Cell], signals: np.ndarray | None) -> list[list[Cell]]:
+    @functools.cache
+    def form(name: str, size: int) -> object:
+        shape = (size,) if signals is None else signals.shape[1:]
+        leaves, structure = jax.tree.flatten(operator_of(config, Cell("", name, 0, size, 0), shape))
+        return structure, tuple(map(np.shape, leaves))
+
     groups = defaultdict(list)
     for cell in cells:
-        # Cells run together only if their operators have one shape.
-        has_own_shape = cell.operator not in OPERATORS[:3] or (
-            cell.operator == "blurring" and (signals is not None or cell.size % 2)
-        )
-        groups[cell.method, cell.size, has_own_shape and cell.operator].append(cell)
+        # Cells run together only if their operators have one form.
+        groups[cell.method, form(cell.operator, cell.size)].append(cell)
     size = cells_at_once(signals)
     queues = [
         [group[i : i + size] for i in range(0, len(group), size)] for group in groups.values()
@@ -150,7 +153,7 @@ def _run_missing(
 
     try:
         share, left = _share(cells, jax.process_index(), jax.process_count()), len(cells)
-        pending = {pool.submit(work, job) for job in _jobs(share, signals)}
+        pending = {pool.submit(work, job) for job in _jobs(config, share, signals)}
         while left:
             saved, *others = hosts.together(collect)
             sent = list(itertools.chain(*others))

@@ -1,14 +1,14 @@
 """The signals, operators and measurements of a study's cells."""
 
 import functools
-import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ssluq import methods, operators
+from ssluq import operators, problems
 from ssluq.data import piecewise_smooth
 from ssluq.errors import InputError
 from ssluq.groups import SHIFTS_AND_FLIPS
@@ -55,7 +55,7 @@ def read_signals(path: Path, key: str | None) -> np.ndarray:
     return signals / np.abs(signals).max()
 
 
-def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None) -> Data:
+def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None = None) -> Data:
     """A cell's data. All methods of a trial see the same signals, operator and noise."""
     signal_key = config.key_for("signals", cell.size, cell.trial)
     if own_signals is None:
@@ -63,16 +63,12 @@ def simulate(config: Config, cell: Cell, own_signals: np.ndarray | None) -> Data
     else:
         order = np.asarray(jax.random.permutation(signal_key, len(own_signals)))
         signals = own_signals[order[: TEST + CALIBRATION + TRAINING]]
-    operator_key = config.key_for("operator", cell.operator, cell.size, cell.trial)
-    if config.own and cell.operator in config.own.operators:
-        operator = config.own.operators[cell.operator](operator_key, signals.shape[1:])
-    else:
-        operator = _operator(operator_key, cell.operator, signals.shape[1:])
+    operator = operator_of(config, cell, signals.shape[1:])
     data = _measure(config.key_for("noise", *cell[1:]), signals, operator, cell.sigma)
-    method, key = config.method(cell.method), config.key_for("more", *cell[1:])
-    if isinstance(method, methods.Paired):
+    needs, key = config.method(cell.method).needs, config.key_for("more", *cell[1:])
+    if needs.target == "second":
         return _with_seconds(key, data)
-    if isinstance(method, methods.ScoreMatching):
+    if needs.score_network:
         # As in its paper, the prior is learned from whole noisy signals.
         whole = operators.identity(operator.shape)
         return data._replace(training=_measure(key, signals, whole, cell.sigma).training)
@@ -103,14 +99,16 @@ def _piecewise_signals(key: jax.Array, size: int) -> jax.Array:
     return jax.vmap(lambda key: piecewise_smooth(key, size))(keys)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _operator(key: jax.Array, name: str, shape: tuple[int, ...]) -> operators.Operator:
-    if name == "identity":
-        return operators.identity(shape)
-    if name == "blurring":
-        return operators.blurring(shape)
-    random = operators.gaussian if name == "gaussian" else operators.subsampling
-    return random(key, math.prod(shape) // 2, shape)
+def operator_of(config: Config, cell: Cell, shape: tuple[int, ...]) -> operators.Operator:
+    key = config.key_for("operator", cell.operator, cell.size, cell.trial)
+    if config.own and cell.operator in config.own.operators:
+        return config.own.operators[cell.operator](key, shape)
+    return _simulated(problems.simulations()[cell.operator].simulations[cell.operator], key, shape)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _simulated(simulation: Callable, key: jax.Array, shape: tuple[int, ...]) -> operators.Operator:
+    return simulation(key, shape)
 
 
 @jax.jit

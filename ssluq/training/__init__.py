@@ -1,7 +1,9 @@
-"""The one training loop, run for a number of steps or against the clock."""
+"""The one training driver, and the model that it returns."""
 
-from ssluq.training.compiled import diverged, train
+from ssluq.training.driver import diverged, train
 from ssluq.training.model import Model
+from ssluq.training.recipes import RECIPES, Recipe
 from ssluq.training.step import Trainer
+from ssluq.training.tasks import Task, held_out
 
-__all__ = ["Model", "Trainer", "diverged", "train"]
+__all__ = ["RECIPES", "Model", "Recipe", "Task", "Trainer", "diverged", "held_out", "train"]

@@ -17,6 +17,11 @@ from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch, Observation, entries
 
+# Over sixtieths of training, since a run against the clock does not know its steps.
+_RATE = optax.join_schedules(
+    [optax.linear_schedule(0, 1, 3), optax.linear_schedule(1, 0, 40)], [20]
+)
+
 
 class State(struct.PyTreeNode):
     """All that changes during training."""
@@ -35,6 +40,7 @@ class Trainer:
         small products more, and image networks need about half as many steps.
       devices: With several, each takes an equal part of every batch. See `across`.
       weight_decay: Of the kernels under Muon, which a long run needs.
+      optimiser: Any optax optimiser, with its own rate and schedule, in place of these settings.
     """
 
     method: Method
@@ -44,6 +50,7 @@ class Trainer:
     orthogonalise: bool = False
     devices: tuple[Any, ...] = ()
     weight_decay: float = 0.0
+    optimiser: optax.GradientTransformation | None = None
 
     def across(self, devices: Sequence[Any]) -> "Trainer":
         """The data-parallel trainer, with its batch rounded up to a multiple of the devices.
@@ -55,6 +62,8 @@ class Trainer:
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
+        if self.optimiser is not None:
+            return self.optimiser
         if self.orthogonalise:
             update = optax.contrib.muon(
                 1.0,
@@ -98,12 +107,12 @@ class Trainer:
             return losses(net, jax.random.split(key, len(batch)), indices).mean()
 
         loss, gradient = jax.value_and_grad(objective)(state.net)
-        update, optimiser = self._optimiser.update(gradient, state.optimiser, state.net)
-        rate = self.learning_rate * jnp.clip(
-            jnp.minimum(progress / 0.05, 1.5 * (1 - progress)), 0, 1
+        update, optimiser = optax.with_extra_args_support(self._optimiser).update(
+            gradient, state.optimiser, state.net, value=loss, grad=gradient, value_fn=objective
         )
-        net = optax.apply_updates(state.net, optax.tree.scale(rate, update))
-        return State(net, optimiser), loss
+        if self.optimiser is None:
+            update = optax.tree.scale(self.learning_rate * _RATE(60 * progress), update)
+        return State(optax.apply_updates(state.net, update), optimiser), loss
 
 
 def averaged(average: Net, net: Net, count: ArrayLike) -> Net:

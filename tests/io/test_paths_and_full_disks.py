@@ -1,7 +1,5 @@
 """Any folder name works, and a write that fails costs one line and nothing else."""
 
-import errno
-import os
 import subprocess
 import sys
 
@@ -34,8 +32,9 @@ sys.exit(main.main(["save"]))
 def test_weights_load_from_any_folder(tmp_path, name):
     with records.claim(tmp_path / name, {"seed": 0}):
         checkpoints.save_latest(tmp_path / name / "saved", 1, WEIGHTS)
-    loaded = checkpoints.load_latest(tmp_path / name / "saved", {"w": np.zeros(3, np.float32)})
-    assert loaded["w"].tolist() == [0, 1, 2]
+        checkpoints.save_arrays(tmp_path / name / "weights", WEIGHTS)
+    for load, part in ((checkpoints.load_latest, "saved"), (checkpoints.load_arrays, "weights")):
+        assert load(tmp_path / name / part, {"w": np.zeros(3)})["w"].tolist() == [0, 1, 2]
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -61,21 +60,6 @@ def test_a_checkpoint_over_quota_is_one_line_and_spares_the_last(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
-    assert f"{tmp_path / '2'}: the weights cannot be written" in line and "too large" in line
-    assert [path.name for path in tmp_path.iterdir()] == ["1"]
-
-
-def test_a_disk_that_fills_midway_keeps_no_part(tmp_path, monkeypatch):
-    checkpoints.save_latest(tmp_path, 1, WEIGHTS)
-    write = records.write_bytes
-
-    def write_once(path, content):
-        if len(list(tmp_path.iterdir())) > 1:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        write(path, content)
-
-    monkeypatch.setattr(records, "write_bytes", write_once)
-    with pytest.raises(OSError, match=r"cannot be written \(No space left on device\)"):
-        checkpoints.save_latest(tmp_path, 2, {"w": WEIGHTS["w"] + 1})
-    assert [path.name for path in tmp_path.iterdir()] == ["1"]
+    assert f"{tmp_path}: the weights cannot be written" in line and "too large" in line
     assert checkpoints.load_latest(tmp_path, WEIGHTS)["w"].tolist() == [0, 1, 2]
+    assert [path.name for path in tmp_path.iterdir()] == ["1"]

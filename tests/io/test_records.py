@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ssluq import InputError, groups, methods, networks, noise
-from ssluq.io import checkpoints, records
+from ssluq.io import checkpoints, encoding, records
 
 
 def test_a_record_round_trips_and_carries_its_version(tmp_path):
@@ -79,12 +79,12 @@ def test_a_folder_of_other_files_is_left_untouched(tmp_path):
     ],
 )
 def test_settings_round_trip_through_json(value):
-    assert checkpoints.decode(json.loads(json.dumps(checkpoints.encode(value)))) == value
+    assert encoding.decode(json.loads(json.dumps(encoding.encode(value)))) == value
 
 
 def test_decoding_builds_nothing_but_known_classes():
     with pytest.raises(InputError, match=r"pathlib\.Path"):
-        checkpoints.decode({"type": "pathlib.Path", "fields": {}})
+        encoding.decode({"type": "pathlib.Path", "fields": {}})
 
 
 def test_only_the_last_whole_checkpoint_is_kept_and_loaded(tmp_path):

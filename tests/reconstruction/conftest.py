@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from ssluq.training import timed
+from ssluq.training import rounds
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -17,5 +17,5 @@ def counting_clock():
         return clock.now
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timed, "time", types.SimpleNamespace(monotonic=monotonic))
+        patch.setattr(rounds, "time", types.SimpleNamespace(monotonic=monotonic))
         yield

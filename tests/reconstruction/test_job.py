@@ -17,7 +17,7 @@ from PIL import Image
 from ssluq import reconstruction
 from ssluq.cli.main import main
 from ssluq.io import checkpoints
-from ssluq.training import timed
+from ssluq.training import rounds
 from tests.reconstruction.jobs import assert_honest, reconstruct, scene
 
 SIGMA = 2000.0
@@ -99,18 +99,18 @@ def test_other_results_are_never_overwritten(denoised, capsys):
 
 def test_training_resumes_after_a_kill(denoised, tmp_path, monkeypatch):
     flags = [f"--input={denoised[0]}", f"--output={tmp_path}", "--minutes=0.3"]
-    save, rounds = checkpoints.save_latest, []
+    save, saved = checkpoints.save_latest, []
 
-    def save_then_die(folder, number, runs):
-        rounds.append(number)
-        save(folder, number, runs)
+    def save_then_die(folder, number, *rest):
+        saved.append(number)
+        save(folder, number, *rest)
         if number == 3:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints, "save_latest", save_then_die)
     assert main(["reconstruct", *flags]) == 130
     assert main(["reconstruct", *flags]) == 0
-    assert rounds == list(range(1, timed.ROUNDS + 1))
+    assert saved == list(range(1, rounds.ROUNDS + 1))
 
 
 def test_a_filter_stands_in_for_a_network_that_returns_its_input(denoised, tmp_path):
@@ -164,7 +164,7 @@ def test_steps_repeat_exactly_whatever_the_clock_says(denoised, monkeypatch):
     scans, weights = reconstruction.image_scans({"a": tifffile.imread(denoised[0])}), []
     for tick in (1e-3, 1e3):
         clock = types.SimpleNamespace(monotonic=itertools.count(0, tick).__next__)
-        monkeypatch.setattr(timed, "time", clock)
+        monkeypatch.setattr(rounds, "time", clock)
         model = reconstruction.fit(scans, steps=40)
         assert model.history[:, -1, 0].tolist() == [40, 40]
         weights.append(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(model.nets)]))

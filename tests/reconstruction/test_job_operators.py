@@ -1,7 +1,8 @@
-"""`ssluq reconstruct` through a mask, a matrix and MRI."""
+"""`ssluq reconstruct` through a mask, a blur, a matrix and MRI."""
 
 import jax
 import numpy as np
+from scipy import ndimage
 
 from ssluq import data, operators
 from tests.reconstruction.jobs import assert_honest, reconstruct, scene
@@ -77,4 +78,17 @@ def test_one_undersampled_mri_scan(tmp_path):
     )
     zero_filled = np.linalg.norm(operator.adjoint(y), axis=-1)
     assert np.mean((image - truth) ** 2) < 0.6 * np.mean((zero_filled - truth) ** 2)
-    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
+    inside = truth > 0
+    assert 0.8 < np.mean(((lower <= truth) & (truth <= upper))[inside]) < 0.985
+    assert np.mean((upper - lower)[inside]) < 6 * np.sqrt(np.mean((image - truth)[inside] ** 2))
+
+
+def test_deblurring_a_window_of_a_larger_scene(tmp_path):
+    whole, kernel = scene(4, (112, 112)), np.asarray(operators.gaussian_kernel(1.2))
+    truth, blurred = (each[8:-8, 8:-8] for each in (whole, ndimage.convolve(whole, kernel)))
+    np.save(tmp_path / "y.npy", np.random.default_rng(0).normal(blurred, 0.02))
+    np.save(tmp_path / "k.npy", kernel)
+    files = f"--input={tmp_path / 'y.npy'}", f"--kernel={tmp_path / 'k.npy'}"
+    reconstruct(*files, f"--output={tmp_path / 'out'}", "--operator=blur", steps=20)
+    error = assert_honest(tmp_path / "out", "y", truth, tolerance=0.5)
+    assert error < 0.8 * np.mean((blurred - truth) ** 2)

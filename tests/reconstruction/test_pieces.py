@@ -6,10 +6,10 @@ import pytest
 from scipy import ndimage
 
 from ssluq import InputError, methods, networks, noise, operators, reconstruction
+from ssluq.problems.scans import in_one_form
+from ssluq.problems.tiling import tiles
 from ssluq.reconstruction import fitting, plan
 from ssluq.reconstruction.holdout import Holdout, Sampler
-from ssluq.reconstruction.scans import in_one_form
-from ssluq.reconstruction.tiling import tiles
 
 RANDOM = np.random.default_rng(0)
 
@@ -96,10 +96,12 @@ def test_the_default_follows_the_operator_and_the_noise():
     ramp = np.tile(np.linspace(0.5, 3, 256), (256, 1))
 
     def chosen(values, **options):
-        return plan.choose(reconstruction.image_scans({"a": values}, **options), 1).trainer
+        return plan.choose(reconstruction.image_scans({"a": values}, **options), 1)[0]
 
     assert chosen(RANDOM.poisson(50 * ramp)).method == methods.AntitheticR2R()
     assert isinstance(chosen(RANDOM.poisson(ramp)).network, networks.FilterBank)
+    saturated = 4000 * np.tanh(RANDOM.normal(RANDOM.gamma(RANDOM.poisson(ramp)), 0.1) / 8)
+    assert isinstance(chosen(saturated).network, networks.FilterBank)
     masked = chosen(ramp, mask=RANDOM.random(ramp.shape) < 0.5, sigma=0.1)
     assert isinstance(masked.method, methods.EquivariantSplitting)
 
@@ -184,7 +186,7 @@ def test_each_method_traces_on_each_kind_of_scan(kind, method):
     scans = scans_of(kind)
     if method == "paired":
         scans = reconstruction.paired(scans, scans_of(kind))
-    trainer, key = plan.choose(scans, 1, method).trainer, jax.random.key(0)
+    trainer, key = plan.choose(scans, 1, method)[0], jax.random.key(0)
     batches = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0).draw(RANDOM)
 
     def loss_and_image(whole, *pieces):
@@ -199,7 +201,7 @@ def test_each_method_traces_on_each_kind_of_scan(kind, method):
 def test_blurred_pairs_are_scored_only_where_the_source_saw_all_the_light():
     first, second = (scan_of((160, 160), kernel=RANDOM.random((9, 9))) for _ in range(2))
     scans = reconstruction.paired([first], [second])
-    trainer = plan.choose(scans, 1).trainer
+    trainer = plan.choose(scans, 1)[0]
     task, sources = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0), set()
     assert not trainer.method.both
     for seed in range(12):

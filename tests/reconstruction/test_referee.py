@@ -10,7 +10,9 @@ from PIL import Image
 from scipy import ndimage
 
 from ssluq import Observation, noise, operators, reconstruction
-from ssluq.reconstruction import referee, resampling, verdict
+from ssluq.problems import resampling
+from ssluq.problems.scans import guard_of
+from ssluq.reconstruction import referee, verdict
 from ssluq.reconstruction.passes import Frame
 from ssluq.reconstruction.ripple import Ripple
 from tests.reconstruction.jobs import scene
@@ -39,7 +41,7 @@ def test_a_held_out_residual_is_that_of_a_filter_with_a_hole(guard):
 
 def test_the_guard_covers_the_neighbours_that_share_noise():
     across = noise.Correlated(noise.Gaussian(1.0), np.array([[0.2, 1, 0.2]]))
-    assert [referee.guard_of(each) for each in (across.base, across)] == [(0, 0), (0, 1)]
+    assert [guard_of(each) for each in (across.base, across)] == [(0, 0), (0, 1)]
 
 
 @pytest.mark.parametrize("claimed", [SIGMA, 3 * SIGMA])

@@ -67,7 +67,7 @@ def standardised(field: jax.Array) -> jax.Array:
     return field / (field.std((-2, -1), keepdims=True) + 1e-12)
 
 
-def smooth(white: jax.Array, length: ArrayLike, exponent: ArrayLike = 3.0) -> jax.Array:
+def smooth(white: jax.Array, length: ArrayLike, exponent: jax.Array | float = 3.0) -> jax.Array:
     """A field of unit variance, whose amplitude falls as a power of frequency beyond 1/length."""
     transfer = (1 + (length * abs(frequencies(white.shape[-1]))) ** 2) ** (-exponent / 2)
     return standardised(filtered(white, transfer))

@@ -93,7 +93,7 @@ def _leaf(
 
 
 def _pile(key: jax.Array, style: _Style, textures: jax.Array, bends: jax.Array) -> jax.Array:
-    leaf = functools.partial(_leaf, style, *(jnp.tile(bank, (2, 2)) for bank in (textures, bends)))
+    leaf = functools.partial(_leaf, style, jnp.tile(textures, (2, 2)), jnp.tile(bends, (2, 2)))
     leaves = jax.random.split(key, _LEAVES), jnp.linspace(0, 1, _LEAVES)
     return jax.lax.scan(leaf, jnp.zeros((3, *textures.shape[1:])), leaves)[0]
 

@@ -1,4 +1,4 @@
-"""What the starting network is told of an image, its noise and its operator. Arrays are (C, H, W)."""
+"""What the starting network is told of its input. Arrays are (C, H, W)."""
 
 from collections.abc import Callable
 

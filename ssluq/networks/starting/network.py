@@ -60,7 +60,8 @@ def shipped() -> dict[str, Any]:
 
 
 def _random(key: jax.Array) -> dict[str, Any]:
-    sigma, trunk = jnp.ones((2, STRIDE, STRIDE)), {}
+    sigma = jnp.ones((2, STRIDE, STRIDE))
+    trunk: dict[str, Any] = {}
     inputs = jnp.stack([sigma] * 4, -1)
     memory = jnp.zeros((2, STRIDE // 2, STRIDE // 2, WIDTHS[0]))
     for role, extra, remembered in (("denoise", 0, None), ("stage", _STAGES, memory)):

@@ -73,7 +73,7 @@ def checked(given: Surface, fit: ChannelFit, blocks: Blocks) -> ChannelFit | Non
     ratio = stated.mean() / found.mean()
     misshapen = np.std(stated / stated.mean() - found / found.mean())
     # Texture can only raise the estimate, so it excuses a lower value and not a higher one.
-    error = fit.sampling_error if ratio > 1 else np.hypot(fit.uncertainty, _UNSEEN_TEXTURE)
+    error = fit.sampling_error if ratio > 1 else fit.uncertainty + _UNSEEN_TEXTURE
     if is_contradicted(ratio, error):
         return None
     if misshapen > _SHAPE_SLACK + _STANDARD_ERRORS * fit.uncertainty:

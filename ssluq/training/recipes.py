@@ -1,0 +1,93 @@
+"""The one table of networks, rates and batch sizes, and of the settings that go with them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from flax import linen as nn
+
+from ssluq import methods, score
+from ssluq.groups import Flips, Rotations
+from ssluq.networks import Denoiser, FilterBank, ResNet, ScoreNetwork, Shrinkage, UNet, Unrolled
+from ssluq.training.step import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to train for one kind of data. The first four fields are a `Trainer`'s.
+
+    Attributes:
+      default: The name of the method to use unless another is asked for.
+      reason: Why, as a clause.
+      settings: By method's name, those that differ from its defaults.
+    """
+
+    network: nn.Module
+    learning_rate: float
+    batch_size: int
+    orthogonalise: bool = True
+    default: str = "equivariant_splitting"
+    reason: str = (
+        "some directions go unmeasured. Splitting with symmetries trains those, and its "
+        "recorruption denoises the rest"
+    )
+    settings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def method(self, name: str) -> methods.Method:
+        return dataclasses.replace(methods.BY_NAME[name], **self.settings.get(name, {}))
+
+    def trainer(self, method: methods.Method) -> Trainer:
+        return Trainer(
+            method, self.network, self.learning_rate, self.batch_size, self.orthogonalise
+        )
+
+    def replace(self, **changes: Any) -> "Recipe":
+        return dataclasses.replace(self, **changes)
+
+
+# Shifting a window would put a seam through it, and windows are drawn at random anyway.
+_TURNS = Flips() * Rotations()
+_DAMPED = {"noisier2noise": {"damping": 0.05}}
+_FLIPPED = {"equivariant_splitting": {"group": Flips(), "draws": 2}}
+_INPAINTING = {"equivariant_splitting": {"group": _TURNS, "draws": 2}}
+_MATRIX = _FLIPPED | {"paired": {"group": Flips()}}
+_BLUR = _DAMPED | {
+    "equivariant_splitting": {"group": _TURNS, "draws": 1},
+    "paired": {"group": _TURNS, "both": False},
+}
+_MRI: dict = _DAMPED | _FLIPPED | {"noise2self": {"parts": 10}, "ssdu": {"share": 0.12}}
+# The tools run each estimator thousands of times, so the study's chains are short.
+_STUDY = {"sure_score": {"sampler": score.Langevin(steps=29)}}
+
+RECIPES: dict[str, Recipe] = {
+    # A small network learns more in a short time. A long run needs a lower rate, or the noise in
+    # its gradients undoes what the time gains.
+    "pixels": Recipe(Denoiser(UNet((24, 32))), 5e-3, 4, settings=_INPAINTING),
+    "pixels_3_minutes": Recipe(Denoiser(UNet((24, 32), 2)), 5e-3, 4, settings=_INPAINTING),
+    "pixels_6_minutes": Recipe(Denoiser(UNet((24, 40), 2)), 2e-3, 4, settings=_INPAINTING),
+    "pixels_15_minutes": Recipe(Denoiser(UNet((32, 48), 2)), 2e-3, 4, settings=_INPAINTING),
+    "few_photons": Recipe(
+        FilterBank(),
+        2e-3,
+        16,
+        default="noise2self",
+        reason="pixels hold only a few photons. Adding noise would depend on the exact shape of "
+        "such noise, and hiding pixels does not",
+    ),
+    "blur": Recipe(Shrinkage(steps=4, damping=0.12, weighted=True), 1e-3, 1, settings=_BLUR),
+    "mri": Recipe(
+        Shrinkage(),
+        1e-3,
+        1,
+        default="ssdu",
+        reason="k-space is undersampled, and predicting hidden samples teaches a network to fill "
+        "gaps",
+        settings=_MRI,
+    ),
+    "signals": Recipe(Unrolled(ResNet(16, 1), stages=4), 1e-2, 16, settings=_MATRIX),
+    "images": Recipe(Unrolled(UNet((24,)), memory=2, stages=4), 1e-2, 8, settings=_MATRIX),
+    "study_signals": Recipe(Unrolled(), 2e-2, 16, False, settings=_STUDY),
+    "study_images": Recipe(Unrolled(UNet((16,)), memory=2, trust=0.02), 1e-2, 8),
+    "study_signals_prior": Recipe(ScoreNetwork(ResNet(12, 1)), 1e-2, 32, False),
+    "study_images_prior": Recipe(ScoreNetwork(UNet((16,))), 1e-2, 16, False),
+}
