@@ -168,14 +168,11 @@ def run(percent: int, setting: common.Setting) -> common.Scores:
                         1
                     ]
                     margins.append(np.asarray(upper - estimate)[crop] / GAIN)
-            psnrs = [
-                -10 * np.log10(np.mean((x - t) ** 2))
-                for x, t in zip(estimates, truths, strict=True)
-            ]
+            psnrs = scoring.psnrs(estimates, truths, [0] * len(truths), peak=1)
             scores[name] |= {f"{folder}_psnr": np.mean(psnrs), f"{folder}_psnr_std": np.std(psnrs)}
             shown[f"{name}, {psnrs[0]:.2f} dB"] = estimates[0]
             if margins:
-                covered = scoring.grey_interval_scores(estimates, margins, truths)
+                covered = scoring.interval_scores(estimates, margins, truths)
                 scores["calibrated"] |= {f"{folder}_{metric}": v for metric, v in covered.items()}
                 margin = margins[0]
         _draw(setting.workdir / f"{folder}.png", {"truth": truths[0]} | shown, margin)

@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import ndimage
 
 from experiments import common, scoring
 from ssluq import data, noise, operators, reconstruction
@@ -34,19 +33,12 @@ def _scores(
     setting: common.Setting, results: list, noisy: list, truths: list, floors: list | None = None
 ) -> common.Scores:
     """PSNR against 255, with `floors`, the reference's own noise variances, taken off each MSE."""
-
-    def psnr(images: list) -> np.ndarray:
-        mses = [np.mean((image - truth) ** 2) for image, truth in zip(images, truths, strict=True)]
-        return 10 * np.log10(255**2 / (np.array(mses) - (floors or 0)))
-
-    true = psnr([result.image for result in results])
+    against = truths, floors or [0] * len(truths)
+    true = scoring.psnrs([result.image for result in results], *against)
     gaps = 10 * np.log10([255**2 / result.mse for result in results]) - true
     stderrs = np.array([10 / np.log(10) * result.mse_stderr / result.mse for result in results])
     # The filter is given the truth, to choose one width for the set or one for each image.
-    filtered = [
-        psnr([ndimage.gaussian_filter(y, (width, width, 0)) for y in noisy])
-        for width in np.geomspace(0.4, 5, 30)
-    ]
+    filtered = scoring.gaussian_psnrs(noisy, *against)
     scoring.draw(setting.workdir / "example.png", truths[0], noisy[0], results[0])
     return {
         "ssluq": {
@@ -61,7 +53,7 @@ def _scores(
             "psnr": np.mean(filtered, axis=1).max(),
             "psnr_tuned_per_image": np.max(filtered, axis=0).mean(),
         },
-        "noisy": {"psnr": psnr(noisy).mean()},
+        "noisy": {"psnr": scoring.psnrs(noisy, *against).mean()},
     }
 
 

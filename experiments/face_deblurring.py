@@ -202,7 +202,7 @@ def faces(setting: common.Setting) -> common.Scores:
                 models[name].net, known.take(firsts), known.take(seconds), images[name]
             )
             scaled = jax.device_get([x / GAIN for x in (images[name], margins, truths)])
-            covered = scoring.grey_interval_scores(*scaled)
+            covered = scoring.interval_scores(*scaled)
             scores[name] |= {f"{metric}{suffix}": value for metric, value in covered.items()} | {
                 "vouched": vouched
             }

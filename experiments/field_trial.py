@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, special
 
-from experiments import awkward, common
+from experiments import awkward, common, scoring
 from ssluq import io, reconstruction, report
 from ssluq.networks import Net
 
@@ -64,27 +64,18 @@ def _scores(
     def output(suffix: str) -> np.ndarray:
         return np.load(results.config.output / f"{name}_{suffix}.npy").reshape(truth.shape)
 
-    def mses(images: np.ndarray) -> np.ndarray:
-        return np.mean(np.square(images - truth) - floor, (1, 2, 3), where=measured)
-
-    def psnr(images: np.ndarray) -> float:
-        return float(np.mean(10 * np.log10(peak**2 / mses(images))))
-
-    def filtered(width: float) -> np.ndarray:
-        both = np.stack([np.where(measured, noisy, 0), measured])
-        sums, weights = ndimage.gaussian_filter(both, width, axes=(2, 3))
-        return sums / np.maximum(weights, 1e-9)
-
+    against = truth, [floor] * len(truth), peak
+    psnrs = scoring.psnrs(output("reconstruction"), *against)
     scores = {
-        "psnr": psnr(output("reconstruction")),
-        "input_psnr": psnr(noisy),
+        "psnr": psnrs.mean(),
+        "input_psnr": scoring.psnrs(noisy, *against).mean(),
         # The filter's width is chosen with the truth.
-        "gaussian_psnr": max(psnr(filtered(width)) for width in np.geomspace(0.3, 5, 30)),
-        "untrained_psnr": psnr(_untrained(results, index)),
+        "gaussian_psnr": scoring.gaussian_psnrs(noisy, *against).mean(1).max(),
+        "untrained_psnr": scoring.psnrs(_untrained(results, index), *against).mean(),
         "trusted": float(np.mean(rows["verdict"] == "trusted")),
     }
     if scores["trusted"] == 1:
-        gaps = 10 * np.log10(mses(output("reconstruction")) / rows["mse"].to_numpy())
+        gaps = 10 * np.log10(peak**2 / rows["mse"].to_numpy()) - psnrs
         lower, upper = output("lower"), output("upper")
         reach = np.hypot(upper - lower, 2 * special.ndtri(0.95) * np.sqrt(floor))
         covered = np.abs(2 * truth - lower - upper) <= reach * (1 + 1e-6)

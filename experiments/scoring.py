@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, special
 
 from experiments import common
-from ssluq import reconstruction
+from ssluq import metrics, reconstruction
 from ssluq.reconstruction import Result, Scan, TrainedModel
 from ssluq.report import embed, panels, picture
 
@@ -37,6 +38,28 @@ def microscopy_pairs(
     return noisy, truths, floors
 
 
+def psnrs(images: Iterable, truths: Iterable, floors: Iterable, peak: float = 255) -> np.ndarray:
+    """Over the pixels that have a truth, less the variance of the noise that it still holds."""
+    mses = [
+        metrics.mse(np.where(known := np.isfinite(truth), x - truth, 0) / peak, 0.0, known)
+        - np.mean(floor) / peak**2
+        for x, truth, floor in zip(images, truths, floors, strict=False)
+    ]
+    return np.asarray(metrics.psnr(np.array(mses)))
+
+
+def gaussian_psnrs(noisy: Iterable, *against: Any) -> np.ndarray:
+    """`psnrs` by width and image, for Gaussian filters of the finite pixels."""
+
+    def filtered(y: np.ndarray, width: float) -> np.ndarray:
+        both = np.stack([np.nan_to_num(y), np.isfinite(y)])
+        sums, weights = ndimage.gaussian_filter(both, width, axes=(1, 2))
+        return sums / np.maximum(weights, 1e-9)
+
+    widths = np.geomspace(0.3, 5, 30)
+    return np.array([psnrs([filtered(y, each) for y in noisy], *against) for each in widths])
+
+
 def edges(truth: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """The fifth of the counted pixels where the truth is steepest. The rest count as flat."""
     slope = ndimage.gaussian_gradient_magnitude(np.linalg.norm(truth, axis=-1), 1.0)[..., None]
@@ -59,6 +82,7 @@ def interval_scores(
     for estimate, margin, truth, floor in zip(
         estimates, margins, truths, floors or [0] * len(truths), strict=True
     ):
+        estimate, margin, truth = np.atleast_3d(estimate, margin, truth)
         where = np.broadcast_to(counted, truth.shape)
         covered = (estimate - truth) ** 2 <= margin**2 + special.ndtri((1 + LEVEL) / 2) ** 2 * floor
         parts.append((covered[where], edges(truth, where)[where], 2 * margin[where]))
@@ -69,14 +93,6 @@ def interval_scores(
         "coverage_90_flat": covered[~on_edge].mean(),
         "width_90": width.mean(),
     }
-
-
-def grey_interval_scores(
-    estimates: Iterable, margins: Iterable, truths: Iterable
-) -> dict[str, float]:
-    """`interval_scores` for images without a channel axis."""
-    a, b, c = ([np.atleast_3d(x) for x in each] for each in (estimates, margins, truths))
-    return interval_scores(a, b, c)
 
 
 def coverage(

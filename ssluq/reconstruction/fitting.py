@@ -107,7 +107,8 @@ def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer,
         examples = (example(random, source) for _ in range(trainer.batch_size))
         return tuple(map(Batch.stack, zip(*examples, strict=True)))
 
-    if problem.denoises and scans[0].second is None and not needs.score_network:
+    # A loss that hides pixels or takes a second measurement is its own referee, and a denser one.
+    if problem.denoises and scans[0].second is None and not needs.independent_noise:
         return Task(draw, _refereed(trainer.method, other, fixed))
     if holdout.by != "entries":
         count = np.clip(_VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size, 4, 32)

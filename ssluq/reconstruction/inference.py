@@ -92,7 +92,8 @@ def reconstruct(
         return model.blend(model.holdout.weights(scan, frame, window))
 
     if problems.BY_NAME[scan.kind].denoises:
-        return _denoised(view, race.run(view, network_at, calibration))
+        is_blind = model.method.needs.independent_noise
+        return _denoised(view, race.run(view, network_at, calibration, is_blind))
     return _inverted(view, passes.run(view, network_at, calibration), calibration)
 
 

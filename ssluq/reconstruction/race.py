@@ -51,9 +51,16 @@ class Outcome(NamedTuple):
 
 
 def run(
-    frame: Frame, network_at: Callable[[Window], Estimator], calibration: uq.Calibration
+    frame: Frame,
+    network_at: Callable[[Window], Estimator],
+    calibration: uq.Calibration,
+    is_blind: bool,
 ) -> Outcome:
-    """SURE decides where hidden pixels bear out the noise model, and they decide where not."""
+    """SURE decides where hidden pixels bear out the noise model, and they decide where not.
+
+    Args:
+      is_blind: The network learned with each pixel hidden, so it is no posterior mean.
+    """
     guard, uncertainty = guard_of(frame.scan.noise), float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
     window = middle(frame)
     sample = frame.observation(window)
@@ -62,14 +69,16 @@ def run(
 
     def entrant(name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
         result = passes.run(frame, estimator_at, calibration)
-        doubt, reason = uncertainty, held_out.overstated(_estimate(result.risks, uncertainty)[0])
+        calibrated = float(np.mean(result.spread**2 * frame.weights)) if is_blind else None
+        estimate = functools.partial(_estimate, calibrated=calibrated)
+        doubt, reason = uncertainty, held_out.overstated(estimate(result.risks, uncertainty)[0])
         if reason:
             risks, slack = held_out.corrected(result.risks)
             if not verdict.unmeasurable(slack):
                 result, doubt, reason = result._replace(risks=risks), slack, ""
         reason = held_out.rippled() or verdict.unmeasurable(doubt) or reason
         reason = reason or verdict.impossible(result.risks, doubt)
-        return Outcome(name, estimator_at, result, *_estimate(result.risks, doubt), reason)
+        return Outcome(name, estimator_at, result, *estimate(result.risks, doubt), reason)
 
     best = entrant("network", network_at)
     rival = plain if best.reason else referee.least_error_filter(sample)
@@ -110,10 +119,11 @@ def _ranks(
     ]
 
 
-def _estimate(risks: Risks, uncertainty: float) -> tuple[float, float]:
+def _estimate(risks: Risks, uncertainty: float, calibrated: float | None) -> tuple[float, float]:
     """The posterior mean and deviation of the error, given SURE and a prior about Tweedie's.
 
-    SURE is a small difference of large terms after strong denoising, and Tweedie's is not.
+    SURE is a small difference of large terms after strong denoising, and Tweedie's is not. A
+    `calibrated` estimate draws the prior halfway to itself.
     """
     stderr = risks.stderr(uncertainty)
     if not (np.isfinite(risks).all() and stderr > 0):
@@ -123,7 +133,8 @@ def _estimate(risks: Risks, uncertainty: float) -> tuple[float, float]:
     log_density = -(((errors - risks.sure) / stderr) ** 2) / 2
     if risks.stein > 0:
         # Heavy tails let SURE overrule it for a denoiser that is far from the posterior mean.
-        strays = np.log(errors / risks.stein / _TWEEDIE_RATIO) / _TWEEDIE_SPREAD
+        centre = _TWEEDIE_RATIO * risks.stein
+        strays = np.log(errors / np.sqrt(centre * (calibrated or centre))) / _TWEEDIE_SPREAD
         log_density -= 2.5 * np.log1p(strays**2 / 4) + np.log(errors)
     weights = np.exp(log_density - log_density.max())
     mean = np.average(errors, weights=weights)
