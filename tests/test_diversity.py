@@ -29,8 +29,8 @@ def test_it_is_the_rank_of_the_dense_matrix(rank):
 
 
 def test_shifts_make_one_mask_diverse_but_not_one_blur():
-    masked = family([operators.inpainting(RNG.random((9, 10)) < 0.5)] * 16)
+    masked = family([operators.inpainting(RNG.random((5, 10)) < 0.5)] * 16)
     assert measured_share(masked, Group()) < 0.7 < diversity.FULL < measured_share(masked, Shifts())
     # The mean of two neighbours along an even side removes one column of frequencies in ten.
-    blurred = family([operators.blur(np.ones((1, 2)) / 2, (9, 10))] * 16)
+    blurred = family([operators.blur(np.ones((1, 2)) / 2, (5, 10))] * 16)
     assert measured_share(blurred, Shifts()) == pytest.approx(0.9, abs=0.02)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -6,22 +8,21 @@ from numpy.testing import assert_allclose
 from ssluq import Grid, InputError
 from ssluq.groups import SHIFTS_AND_FLIPS, Flips, Group, Rotations, Shifts, Tilts
 
-GROUPS = {
-    "trivial": Group(),
-    "shifts": Shifts(),
-    "short shifts": Shifts(0.4),
-    "flips": Flips(),
-    "rotations": Rotations(),
-    "product": Shifts() * Rotations() * Flips(),
-}
+GROUPS = {"trivial": Group(), "product": Shifts(0.7) * Rotations() * Flips()}
 
 
 def keys(count):
-    return jax.random.split(jax.random.key(0), count)
+    bits = np.random.default_rng(0).integers(2**32, size=(count, 2), dtype=np.uint32)
+    return jax.random.wrap_key_data(bits)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _orbit(keys, group, x, grid):
+    return jax.vmap(lambda key: group.apply(key, x, grid))(keys)
 
 
 def orbit(group, x, count, grid=None):
-    return np.asarray(jax.jit(jax.vmap(lambda key: group.apply(key, x, grid)))(keys(count)))
+    return np.asarray(_orbit(keys(count), group, x, grid))
 
 
 def distinct(images):

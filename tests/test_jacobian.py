@@ -39,7 +39,7 @@ def test_diagonal_equals_brute_force(dense, probes):
 
 
 def test_probe_count_does_not_grow_with_the_image():
-    assert Probes(3).colours(X.shape)[1] == 3 * 3 * 2
+    assert jax.jit(lambda: Probes(3).colours(X.shape)[1])() == 3 * 3 * 2
     assert Probes.default((32, 32)) == Probes()
     assert Probes.default((33, 32)) == Probes(4)
     assert Probes.default((2000,)) == Probes(16)
@@ -48,24 +48,21 @@ def test_probe_count_does_not_grow_with_the_image():
 
 @pytest.mark.parametrize(
     ("shape", "axes", "count"),
-    [((4, 5, 6), "YXC", 9 * 6), ((4, 5, 6), "ZYX", 27), ((4, 3, 5, 6, 2), "TZYXC", 81 * 2)],
+    [((3, 4, 2), "YXC", 4 * 2), ((3, 4, 3), "ZYX", 8), ((3, 2, 2, 3, 2), "TZYXC", 16 * 2)],
 )
 def test_probes_follow_the_grid_and_are_exact_for_a_local_filter(shape, axes, count):
     grid, x = Grid(axes), RNG.normal(size=shape).astype(np.float32)
-
-    @jax.jit
-    def neighbourhood_sum(x):
-        window = (5,) * grid.rank + (3,) * len(grid.channels)
-        return jax.lax.reduce_window(x**2, 0.0, jax.lax.add, window, (1,) * x.ndim, "SAME")
-
-    assert Probes(3).colours(shape, grid)[1] == count
-    assert_allclose(diagonal(neighbourhood_sum, x, Probes(3), grid).value, 2 * x, atol=1e-5)
+    positions = np.indices(shape).reshape(len(shape), -1)
+    adjacent = abs(positions[:, None] - positions[..., None]).max(0) <= 1
+    neighbourhood_sum = lambda x: (adjacent @ x.ravel() ** 2).reshape(shape)
+    assert jax.jit(lambda: Probes(2).colours(shape, grid)[1])() == count
+    assert_allclose(diagonal(neighbourhood_sum, x, Probes(2), grid).value, 2 * x, atol=1e-5)
 
 
 def test_the_radius_counts_depth_but_not_channels():
-    along_last = jax.jit(lambda x: jnp.cumsum(x, -1))
-    radii = [jacobian.radius(KEY, along_last, X, 0, grid) for grid in (None, Grid("ZYX"))]
-    assert radii == [0, 1]
+    reversed_last = jax.jit(lambda x: x[..., ::-1])
+    assert jacobian.radius(KEY, reversed_last, X) == 0
+    assert jacobian.radius(KEY, reversed_last, X, 0, Grid("ZYX")) == 1
 
 
 def test_too_few_signed_probes_are_unbiased_and_state_their_variance(dense):

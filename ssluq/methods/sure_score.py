@@ -40,9 +40,8 @@ class SureScore(ScoreMatching):
     unbiased: bool = False
 
     def at(self, progress: ArrayLike) -> "SureScore":
-        return settings.changed(
-            self, weight=optax.linear_schedule(0, self.weight, 1)(10 * progress)
-        )
+        ramp = optax.linear_schedule(0, self.weight, 1)
+        return settings.changed(self, weight=ramp(10 * progress))
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         probe_key, matching_key = jax.random.split(key)
@@ -50,9 +49,8 @@ class SureScore(ScoreMatching):
         g = g if self.through else jax.lax.stop_gradient(g)
         if self.unbiased:
             return sure + self.weight * self._loss_above(net, matching_key, observation, g)
-        return sure + self.weight * self.matching_loss(
-            net, matching_key, g, observation.operator.grid
-        )
+        grid = observation.operator.grid
+        return sure + self.weight * self.matching_loss(net, matching_key, g, grid)
 
     def validation_loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         # The second term's target moves with the weights, so it cannot compare checkpoints.

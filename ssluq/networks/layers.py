@@ -10,12 +10,10 @@ from ssluq.networks.convolution import correlate
 
 def convolve(x: jax.Array, features: int, *, zero: bool = False) -> jax.Array:
     """A convolution of 3 taps along each axis, or a circular one of 5 on a 1-D signal."""
-    init, rank = nn.initializers.zeros if zero else nn.initializers.lecun_normal(), x.ndim - 1
-    if rank > 1:
-        quicker = (
-            (lambda images, kernel, *_, **__: correlate(images, kernel)) if rank == 2 else None
-        )
-        return nn.Conv(features, (3,) * rank, kernel_init=init, conv_general_dilated=quicker)(x)
+    init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
+    if (rank := x.ndim - 1) > 1:
+        quick = (lambda images, kernel, *_, **__: correlate(images, kernel)) if rank == 2 else None
+        return nn.Conv(features, (3,) * rank, kernel_init=init, conv_general_dilated=quick)(x)
     # As a matrix product it stays fast inside `scan` and under a `vmap` over weights.
     padded = jnp.pad(x, ((2, 2), (0, 0)), mode="wrap")
     taps = jnp.concatenate([padded[tap : tap + len(x)] for tap in range(5)], axis=-1)

@@ -86,11 +86,8 @@ class Shrinkage(nn.Module):
         # Thresholds fall from the size of the signal to that of the noise, and by half a level.
         last = jnp.maximum(3 * jnp.sqrt(observation.noise_variance) / operator.norm, 0.02)
         schedule = jnp.geomspace(jnp.maximum(last, 0.4), last, count)[:, None]
-        thresholds = (
-            schedule
-            * 0.5 ** np.arange(self.levels)
-            * self._factors("thresholds", count, self.levels)
-        )
+        factors = self._factors("thresholds", count, self.levels)
+        thresholds = schedule * 0.5 ** np.arange(self.levels) * factors
 
         def advice(image: jax.Array) -> tuple[jax.Array, jax.Array]:
             factors, proposal = self._proposed(image)
@@ -100,7 +97,7 @@ class Shrinkage(nn.Module):
             return z + backproject(y - operator(z))
 
         rounds = [(each, None) for each in thresholds.reshape(self.rounds, self.steps, -1)]
-        return self._iterate(backproject(y), rounds, advice, consistent, momentum=0.7)
+        return self._iterate(backproject(y), rounds, advice, consistent)
 
     @nn.nowrap
     def _weighted(self, observation: Observation) -> jax.Array:
@@ -121,7 +118,7 @@ class Shrinkage(nn.Module):
 
         start = weighting.consistent(weighting.start, self.damping)
         rounds = list(zip(thresholds, dampings, strict=True))
-        return self._iterate(start, rounds, advice, weighting.consistent, momentum=0.5)
+        return self._iterate(start, rounds, advice, weighting.consistent)
 
     @nn.nowrap
     def _factors(self, name: str, *shape: int) -> jax.Array:
@@ -135,14 +132,10 @@ class Shrinkage(nn.Module):
 
     @nn.nowrap
     def _iterate(
-        self,
-        start: jax.Array,
-        rounds: list,
-        advice: Callable,
-        consistent: Callable,
-        momentum: float,
+        self, start: jax.Array, rounds: list, advice: Callable, consistent: Callable
     ) -> jax.Array:
         """Each of `rounds` holds its steps' thresholds and dampings, and begins with `advice`."""
+        momentum = 0.5 if self.weighted else 0.7
 
         def step(local: jax.Array, correction: jax.Array, state: tuple, scalars: tuple) -> tuple:
             (x, previous), (threshold, damping) = state, scalars

@@ -38,10 +38,8 @@ class Varying(Wrapper):
 
     def window(self, frame: int, window: tuple[slice, ...], shape: tuple[int, ...]) -> "Varying":
         """The noise in a `window` of one frame of this `shape`."""
-        places, frames = (
-            _interpolated(np.asarray(self.places), shape, window),
-            np.asarray(self.frames),
-        )
+        places = _interpolated(np.asarray(self.places), shape, window)
+        frames = np.asarray(self.frames)
         return self.replace(places=places, frames=frames[frame % len(frames)][None])
 
 

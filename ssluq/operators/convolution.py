@@ -46,9 +46,7 @@ class Blur(IllConditioned):
     def norm(self) -> ArrayLike:
         # Schur's bound, from the largest row sum and the largest column sum.
         size, strides = jnp.abs(self.kernel), self._strides
-        phase = [
-            jnp.arange(length) % step for length, step in zip(size.shape, strides, strict=True)
-        ]
+        phase = [jnp.arange(size.shape[axis]) % stride for axis, stride in enumerate(strides)]
         columns = jnp.zeros(strides).at[jnp.ix_(*phase)].add(size)
         if any(self.shape[axis] % self.factor for axis in self.grid.space):
             columns = size.sum()
@@ -119,9 +117,7 @@ class ReflectedBlur(IllConditioned):
         return jnp.sqrt(size.kernel.sum() * size.adjoint(jnp.ones(self.shape)).max())
 
     def measure(self, x: jax.Array) -> jax.Array:
-        sides = [
-            (length // 2, size) for length, size in zip(self.kernel.shape, x.shape, strict=False)
-        ]
+        sides = [(self.kernel.shape[axis] // 2, x.shape[axis]) for axis in self.grid.extent]
         # Extra margin costs less than a transform of an awkward size.
         margins = [
             (half, next_fast_len(size + 2 * half, real=True) - size - half) for half, size in sides
@@ -157,7 +153,5 @@ def downsampling(
 ) -> Blur:
     """A Gaussian blur of standard deviation `width` (or factor / 2 pixels), then decimation."""
     grid = Grid.of(shape, grid)
-    kernel = (
-        gaussian_kernel(width, grid=grid) if width else gaussian_kernel(factor / 2, len(grid.space))
-    )
+    kernel = gaussian_kernel(width or factor / 2, grid=grid if width else Grid(grid.axes))
     return blur(kernel, shape, factor, grid)

@@ -79,10 +79,16 @@ SURE = MISFIT - SIGMA**2 + 2 * SIGMA**2 * TRACE
 SURE_GRADIENT = 2 * A.T @ (np.outer(A @ W @ Y - Y, Y) + SIGMA**2 * np.eye(6)) / 5
 
 
-def test_sure_has_steins_value_and_gradient_on_average():
-    values, gradients = losses(methods.SURE(), net(W), SENSED)
+@pytest.mark.parametrize("method", [methods.SURE(), methods.SUGAR()], ids=repr)
+def test_sure_has_steins_value_and_gradient_on_average(method):
+    values, gradients = losses(method, net(W), SENSED)
     assert_mean(values, SURE)
     assert_mean(gradients, SURE_GRADIENT)
+
+
+def test_antithetic_r2r_is_sure_plus_the_noise_of_its_step():
+    values = draw(methods.AntitheticR2R(step=0.5, share=0.0).loss, net(W), SENSED)
+    assert_mean(values, SURE + (0.5 * SIGMA) ** 2 * square(A @ W) / 5)
 
 
 def test_unsure_descent_raises_the_multiplier_while_the_divergence_is_positive():

@@ -60,7 +60,7 @@ def test_with_the_identity_it_is_noise2noise():
 def test_absolute_swap_and_self_losses_follow_their_formula():
     ys, (a, b) = RNG.normal(size=(2, 2)), FAMILY[:2]
     pair = [
-        Observation(y, operators.matrix(m), Gaussian(SIGMA))
+        Observation(y, jax.jit(operators.matrix)(m), Gaussian(SIGMA))
         for y, m in zip(ys, (a, b), strict=True)
     ]
     first, second = W @ a.T @ ys[0], W @ b.T @ ys[1]
@@ -139,9 +139,9 @@ def test_the_blind_deblurrer_starts_as_the_identity_with_a_centred_kernel():
 
 def test_two_blurred_copies_give_away_their_kernels():
     image = np.kron(RNG.random((20, 20)), np.ones((3, 3)))
-    kernels = jax.vmap(operators.CameraShake(11).draw)(jax.random.split(KEY))
+    kernels = np.asarray(jax.jit(jax.vmap(operators.CameraShake(11).draw))(jax.random.split(KEY)))
     blur = lambda kernels: np.stack([ndimage.convolve(image, k, mode="mirror") for k in kernels])
     ys = blur(kernels) + 0.008 * RNG.normal(size=(2, 60, 60))
-    found = jax.jit(operators.kernels_of_pair, static_argnums=2)(ys, 0.008, 11)
+    found = np.asarray(jax.jit(operators.kernels_of_pair, static_argnums=2)(ys, 0.008, 11))
     assert_allclose(found.sum((1, 2)), 1, atol=1e-3)
     assert np.std(blur(found) - blur(kernels)) < 0.15 * np.std(image - blur(kernels))

@@ -1,5 +1,7 @@
 """The score losses on Gaussian signals, whose best denoiser is a known gain for each entry."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ RNG = np.random.default_rng(0)
 VARIANCES, SIGMA = np.array([4.0, 2.0, 1.0, 0.5, 0.25, 0.1]), 0.7
 SIGNALS = np.sqrt(VARIANCES) * RNG.normal(size=(20000, 6))
 WIENER = VARIANCES / (VARIANCES + SIGMA**2)
-SAMPLER = score.Langevin((0.02, 4.0))
+SAMPLER, IDENTITY = score.Langevin((0.02, 4.0)), operators.identity(6)
 
 
 class NoCorrection(nn.Module):
@@ -35,17 +37,23 @@ class Gains(nn.Module):
         return jnp.where(is_data, matrix @ x, variances / (variances + noise) * x)
 
 
-def fit(method, module, operator=None, sigma=SIGMA):
-    def run(signals):
-        data = Batch.simulate(KEY, signals, operator or operators.identity(6), Gaussian(sigma))
+@functools.cache
+def fitting(method, module):
+    def run(signals, operator, sigma):
+        data = Batch.simulate(KEY, signals, operator, Gaussian(sigma))
         trainer = training.Trainer(method, module, 1e-2, 256)
         return training.train(KEY, trainer, data, steps=600, average=True)[0].net
 
-    return jax.jit(run)(SIGNALS)
+    return jax.jit(run)
 
 
-def gains(net, sigma=SIGMA):
-    noisy = Observation(jnp.ones(6), operators.identity(6), Gaussian(sigma))
+def fit(method, module, operator=IDENTITY, sigma=SIGMA):
+    return fitting(method, module)(SIGNALS, operator, sigma)
+
+
+@jax.jit
+def gains(net, sigma):
+    noisy = Observation(jnp.ones(6), IDENTITY, Gaussian(sigma))
     return score.denoiser(score.learned(net))(KEY, noisy)
 
 
@@ -57,7 +65,7 @@ def test_sure_score_recovers_the_wiener_filter_and_the_narrower_prior_of_its_out
 
 def test_generalized_sure_score_recovers_the_posterior_mean_through_a_matrix():
     a = RNG.normal(size=(12, 6)) / 3
-    params = fit(methods.SureScore(SAMPLER), Gains(), operators.matrix(a)).params
+    params = fit(methods.SureScore(SAMPLER), Gains(), jax.jit(operators.matrix)(a)).params
     coloured = SIGMA**2 * np.linalg.inv(a.T @ a)
     best = np.diag(VARIANCES) @ np.linalg.inv(np.diag(VARIANCES) + coloured)
     assert_allclose(params["matrix"], best, atol=0.04)
@@ -85,23 +93,29 @@ def test_noise2score_recovers_the_wiener_filter():
 
 
 def test_only_the_papers_variant_lets_score_matching_move_the_denoiser():
-    noisy = Observation(SIGNALS[0], operators.identity(6), Gaussian(SIGMA))
-    net = networks.Net.init(KEY, Gains(), noisy)
+    noisy = Observation(np.float32(SIGNALS[0]), IDENTITY, Gaussian(SIGMA))
+    net = networks.Net(Gains(), {"matrix": np.eye(6), "variances": np.zeros(6)}, 0.0)
 
-    def gradient(**settings):
-        loss = methods.SureScore(SAMPLER, **settings).loss
-        return jax.jit(jax.grad(loss))(net, KEY, noisy).params["matrix"]
+    @functools.partial(jax.jit, static_argnums=1)
+    def gradient(weight, through):
+        loss = methods.SureScore(SAMPLER, weight=weight, through=through).loss
+        return jax.grad(loss)(net, KEY, noisy).params["matrix"]
 
-    assert_allclose(gradient(), gradient(weight=0.0), rtol=1e-5)
-    assert not np.allclose(gradient(through=True), gradient(), rtol=1e-4)
+    assert_allclose(gradient(1.0, False), gradient(0.0, False), rtol=1e-5)
+    assert not np.allclose(gradient(1.0, True), gradient(1.0, False), rtol=1e-4)
 
 
 def test_widening_by_the_estimated_error_restores_the_priors_total_variance():
     method, net = methods.SureScore(SAMPLER), fit(methods.SureScore(SAMPLER), Gains())
-    held_out = Batch.simulate(jax.random.key(1), SIGNALS, operators.identity(6), Gaussian(SIGMA))
-    loss = held_out.map(lambda *example: method.validation_loss(net, *example), KEY).mean()
-    widening = method.concluded(float(loss), held_out[0]).widening
+
+    @jax.jit
+    def concluded(signals):
+        held_out = Batch.simulate(jax.random.key(1), signals, IDENTITY, Gaussian(SIGMA))
+        loss = held_out.map(lambda *example: method.validation_loss(net, *example), KEY).mean()
+        return method.concluded(loss, held_out[0]).widening
+
+    widening = float(concluded(SIGNALS))
     assert widening == pytest.approx(np.mean(VARIANCES - WIENER * VARIANCES), rel=0.05)
     narrow = np.exp(3 * net.params["variances"])
-    score_at_one = methods.SureScore(widening=widening).prior(net)(jnp.ones(6), 0.0)
+    score_at_one = jax.jit(methods.SureScore(widening=widening).prior(net))(np.ones(6), 0.0)
     assert_allclose(score_at_one, -1 / (narrow + widening), rtol=1e-3)

@@ -21,7 +21,10 @@ NETWORK = Shrinkage(UNet((4,)), rounds=1, steps=8, levels=3, damping=0.3, weight
 
 
 def observe(noise, kernel=KERNEL):
-    return jax.jit(Observation.simulate)(KEY, SPOTS, operators.blur(kernel, SPOTS.shape), noise)
+    random, clean = np.random.default_rng(0), ndimage.convolve(SPOTS, kernel, mode="wrap")
+    counts = random.poisson(clean.clip(0)) if isinstance(noise, PoissonGaussian) else clean
+    y = counts + random.normal(0, noise.sigma, clean.shape)
+    return Observation(y, operators.blur(kernel, SPOTS.shape), noise)
 
 
 @jax.jit
@@ -32,7 +35,7 @@ def untrained(observation):
 def test_under_gaussian_noise_the_step_is_the_damped_inverse():
     observation = observe(Gaussian(2.0))
     step = jax.jit(lambda each: Weighting.of(each).consistent(0 * SPOTS, 1.0))(observation)
-    assert_allclose(step, observation.operator.pinv(observation.y, 1.0), atol=0.2)
+    assert_allclose(step, jax.jit(observation.operator.pinv)(observation.y, 1.0), atol=0.2)
 
 
 def test_spots_are_sharpened_and_black_stays_black():
@@ -46,5 +49,5 @@ def test_spots_are_sharpened_and_black_stays_black():
 def test_a_kernel_with_negative_lobes_keeps_the_steps_stable():
     narrow = np.pad(gaussian_kernel(0.6), 3)
     observation = observe(PoissonGaussian(1.0, 0.5), 1.6 * narrow - 0.6 * KERNEL)
-    error = np.mean((untrained(observation) - SPOTS) ** 2)
+    error = np.mean((np.asarray(untrained(observation)) - SPOTS) ** 2)
     assert error < np.mean((observation.y - SPOTS) ** 2)

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+SHAPE = 192, 187
 
-def scene(rng, height=256, width=251):
+
+def scene(rng, height=SHAPE[0], width=SHAPE[1]):
     """Shading and edges from about 20 to 230, with 1/f texture whose strength varies."""
 
     def smooth(scale):

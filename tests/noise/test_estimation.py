@@ -12,7 +12,9 @@ from ssluq.noise import (
     estimate_each,
 )
 from ssluq.noise.estimation import blocks
-from tests.noise.scenes import scene, stack
+from tests.noise.scenes import SHAPE, scene, stack
+
+SMALL = 144, 139
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-def noisy(rng, sigma, kernel=((1.0,),), shape=(256, 251)):
+def noisy(rng, sigma, kernel=((1.0,),), shape=SHAPE):
     taps = np.array(kernel) / np.linalg.norm(kernel)
     return stack(scene(rng, *shape) + sigma * ndimage.correlate(rng.standard_normal(shape), taps))
 
@@ -38,24 +40,23 @@ def test_white_noise_over_texture_is_accurate_and_within_its_uncertainty(rng):
     assert 0.1 < np.sqrt(np.mean(scores**2)) < 1.7
 
 
-@pytest.mark.parametrize("unit", [1e-8, 1e6])
-def test_units_do_not_matter(rng, unit):
-    images = noisy(rng, 10)
-    expected = unit * estimate(images).noise.sigma
-    np.testing.assert_allclose(estimate(unit * images).noise.sigma, expected, rtol=2e-3)
+def test_units_do_not_matter(rng):
+    images = noisy(rng, 10, shape=SMALL)
+    sigmas = [estimate(unit * images).noise.sigma / unit for unit in (1, 1e-8, 1e6)]
+    np.testing.assert_allclose(sigmas[1:], [sigmas[0]] * 2, rtol=2e-3)
 
 
 def test_channels_get_their_own_level_and_alpha_is_not_clipping(rng):
-    images = np.concatenate([noisy(rng, 8), noisy(rng, 20), np.full((1, 256, 251, 1), 999)], -1)
+    images = np.concatenate([noisy(rng, 8), noisy(rng, 20), np.full((1, *SHAPE, 1), 999)], -1)
     fit = estimate(images)
     np.testing.assert_allclose(fit.noise.sigma, [8, 20, 0], rtol=0.03, atol=0.05)
-    assert fit.levels.shape == fit.variances.shape == (16, 3)
+    assert fit.levels.shape == fit.variances.shape == (15, 3)
     assert fit.clip_range == (None, None)
 
 
 @pytest.mark.parametrize(("gain", "sigma", "pedestal"), [(4, 0, 0), (2, 12, 0), (4, 0, 300)])
 def test_poisson_gaussian(rng, gain, sigma, pedestal):
-    counts = rng.poisson(scene(rng, 640, 640) / gain)
+    counts = rng.poisson(scene(rng, 448, 448) / gain)
     noise = estimate(stack(pedestal + gain * counts + rng.normal(0, sigma, counts.shape))).noise
     assert type(noise) is PoissonGaussian
     levels = np.array([60.0, 190.0])
@@ -82,7 +83,7 @@ def test_heavy_clipping_does_not_bias_the_fit(rng):
 
 
 def test_heavy_tailed_lightly_clipped_noise_has_its_recorded_variance(rng):
-    clean = ndimage.gaussian_filter(scene(rng, 512, 512), 2) ** 2 / 500
+    clean = ndimage.gaussian_filter(scene(rng, 384, 384), 2) ** 2 / 500
     amplified = rng.gamma(rng.poisson(clean / 10), 10.0) + rng.normal(0, 3, clean.shape)
     recorded = np.minimum(amplified, np.quantile(amplified, 0.997))
     variance = estimate(stack(recorded)).noise.variance(recorded).mean()
@@ -104,14 +105,14 @@ def test_correlation_is_found(rng, kernel):
 
 
 def test_a_given_sigma_is_kept_and_correlation_still_tested(rng):
-    noise = estimate(noisy(rng, 25, bell(0.7)), sigma=25).noise
+    noise = estimate(noisy(rng, 25, bell(0.7), SMALL), sigma=25).noise
     assert type(noise) is Correlated and noise.base.sigma == 25 and noise.uncertainty == 0
     assert estimate(np.zeros((1, 4, 4, 2)), sigma=2).noise.sigma.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("full_shape", [False, True])
 def test_unmeasured_pixels_are_ignored(rng, full_shape):
-    support = rng.random((256, 251)) < 0.5
+    support = rng.random(SHAPE) < 0.5
     images = np.where(support[..., None], noisy(rng, 15), np.nan)
     fit = estimate(images, ~np.isnan(images) if full_shape else support)
     assert fit.noise.sigma[0] == pytest.approx(15, rel=0.06)
@@ -139,7 +140,9 @@ def test_small_files_with_one_noise_share_one_fit(rng, side):
 
 @pytest.mark.parametrize(("sigmas", "fits"), [([10, 14, 20, 28], 4), ([20, 20, 20, 20, 35], 2)])
 def test_files_that_differ_are_fitted_alone(rng, sigmas, fits):
-    found = [fit.noise.sigma[0] for fit in estimate_each([noisy(rng, s) for s in sigmas])]
+    found = [
+        fit.noise.sigma[0] for fit in estimate_each([noisy(rng, s, shape=SMALL) for s in sigmas])
+    ]
     np.testing.assert_allclose(found, sigmas, rtol=0.03)
     assert len(set(found)) == fits
 
@@ -147,7 +150,7 @@ def test_files_that_differ_are_fitted_alone(rng, sigmas, fits):
 @pytest.mark.parametrize("odd_one_is_white", [False, True])
 def test_a_file_with_another_correlation_is_set_apart(rng, odd_one_is_white):
     correlated = [odd_one_is_white] * 3 + [not odd_one_is_white]
-    fits = estimate_each([noisy(rng, 25, bell(0.8 if c else 0.01)) for c in correlated])
+    fits = estimate_each([noisy(rng, 25, bell(0.8 if c else 0.01), SMALL) for c in correlated])
     assert [type(fit.noise) is Correlated for fit in fits] == correlated
 
 
@@ -175,6 +178,6 @@ def test_noise_free_images_get_a_noise_that_is_doubtful_or_negligible():
 
 def test_errors_name_the_file_or_the_mask(rng):
     with pytest.raises(InputError, match="File 2 of 2"):
-        estimate_each([noisy(rng, 10), stack(BAD["constant"])])
+        estimate_each([noisy(rng, 10, shape=SMALL), stack(BAD["constant"])])
     with pytest.raises(InputError, match="mask"):
         estimate(noisy(rng, 10), np.ones((5, 5), bool))

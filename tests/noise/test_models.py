@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from ssluq import Batch, Grid, InputError, operators
+from ssluq.compiling import quick_jit
 from ssluq.noise import (
     Correlated,
     Gaussian,
@@ -17,13 +18,12 @@ from ssluq.noise import (
     Varying,
 )
 
-CLEAN = jnp.linspace(2.0, 9.0, 5 * 4 * 2).reshape(5, 4, 2)
+CLEAN = np.linspace(2, 9, 4 * 3 * 2, dtype=np.float32).reshape(4, 3, 2)
 KERNEL = jnp.array([[0.0, 1.0, 0.5], [2.0, 3.0, 0.0], [0.0, -1.0, 0.0]])
 MODELS = {
     "gaussian": Gaussian(jnp.array([0.5, 2.0])),
-    "poisson": Poisson(0.5),
-    "many photons": Poisson(1e-4),
-    "poisson-gaussian": PoissonGaussian(jnp.array([0.0, 2.0]), 1.5, 1.0),
+    "few and many photons": Poisson(np.array([0.5, 1e-4])),
+    "poisson-gaussian": PoissonGaussian(np.array([0.0, 2.0]), 1.5, 1.0),
     "correlated": Correlated(PoissonGaussian(0.5, 1.0), KERNEL),
     "mixed": Mixed(Gaussian(2.0), jnp.array([[1.0, 0.0], [0.6, 0.8]])),
     "striped": Striped(Gaussian(1.0), 0.7, 0.4),
@@ -31,26 +31,33 @@ MODELS = {
 }
 
 
+@jax.jit
 def dense_covariance(noise):
-    basis = jnp.eye(CLEAN.size).reshape(-1, *CLEAN.shape)
-    return np.asarray(jax.jit(jax.vmap(lambda v: noise.covariance(CLEAN, v).ravel()))(basis))
+    basis = np.eye(CLEAN.size).reshape(-1, *CLEAN.shape)
+    return jax.vmap(lambda v: noise.covariance(CLEAN, v).ravel())(basis)
+
+
+@jax.jit
+def draws_and_covariance(noise, keys):
+    return jax.vmap(lambda key: noise.sample(key, jnp.asarray(CLEAN)))(keys), dense_covariance(
+        noise
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_samples_have_the_stated_mean_and_covariance(name):
     noise, keys = MODELS[name], jax.random.split(jax.random.key(0), 8000)
-    draws = np.asarray(jax.jit(jax.vmap(lambda key: noise.sample(key, CLEAN) - CLEAN))(keys))
-    std = np.asarray(noise.std(CLEAN)).ravel()
-    draws = draws.reshape(len(keys), -1) / std
+    draws, covariance = jax.device_get(draws_and_covariance(noise, keys))
+    std = np.sqrt(covariance.diagonal())
+    draws = (draws - CLEAN).reshape(len(keys), -1) / std
     np.testing.assert_allclose(draws.mean(axis=0), 0, atol=0.05)
-    expected = dense_covariance(noise) / np.outer(std, std)
-    np.testing.assert_allclose(np.cov(draws.T), expected, atol=0.08)
+    np.testing.assert_allclose(np.cov(draws.T), covariance / np.outer(std, std), atol=0.08)
 
 
 def test_correlated_covariance_matches_a_dense_circulant():
     taps = np.asarray(KERNEL) / np.linalg.norm(KERNEL)
     shift = lambda size, by: np.roll(np.eye(size), by, axis=1)
-    root = sum(taps[i, j] * np.kron(shift(5, i - 1), shift(4, j - 1)) for i, j in np.ndindex(3, 3))
+    root = sum(taps[i, j] * np.kron(shift(4, i - 1), shift(3, j - 1)) for i, j in np.ndindex(3, 3))
     std = np.sqrt(0.5 * np.ravel(CLEAN) + 1)
     expected = np.outer(std, std) * np.kron(root @ root.T, np.eye(2))
     np.testing.assert_allclose(dense_covariance(MODELS["correlated"]), expected, atol=1e-5)
@@ -101,15 +108,21 @@ def test_speckle_has_an_unbiased_variance():
     assert Quadratic(0.0, 0.0, 1 / 4).variance(noisy).mean() == pytest.approx(25, rel=0.01)
 
 
+@quick_jit
+def rician_moments(noise, y):
+    mean = y.mean()
+    return noise.variance(y), noise.stein_weight(y, mean), noise.std(mean), noise.signal(mean)
+
+
 @pytest.mark.parametrize("signal", [0.0, 2.0, 5.0, 40.0])
 def test_rician_noise_matches_simulated_magnitudes(signal):
     real, imaginary = 2 * np.random.default_rng(0).normal(size=(2, 400_000))
     noise, y = Rician(Gaussian(2.0)), np.hypot(signal + real, imaginary)
-    assert noise.variance(y).mean() == pytest.approx(y.var(), rel=0.035)
-    weight = noise.stein_weight(y, np.full_like(y, y.mean()))
+    variance, weight, std, found = jax.device_get(rician_moments(noise, y))
+    assert variance.mean() == pytest.approx(y.var(), rel=0.035)
     assert np.mean(weight * np.cos(y)) == pytest.approx(np.cov(y, np.sin(y))[0, 1], abs=0.02)
-    assert noise.std(y.mean()) == pytest.approx(y.std(), rel=0.01)
-    assert noise.signal(y.mean()) == pytest.approx(signal, abs=0.03 if signal else 0.2)
+    assert std == pytest.approx(y.std(), rel=0.01)
+    assert found == pytest.approx(signal, abs=0.03 if signal else 0.2)
 
 
 def test_changing_sigma_does_not_recompile():

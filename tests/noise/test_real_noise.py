@@ -15,10 +15,9 @@ from ssluq.noise import (
     estimate_each,
 )
 from ssluq.noise.models import innermost, layer
-from tests.noise.scenes import scene, stack
+from tests.noise.scenes import SHAPE, scene, stack
 
-SHAPE = 256, 251
-RADIUS = np.hypot(*(np.indices(SHAPE) - 126)) / 126
+RADIUS = np.hypot(*(np.indices(SHAPE) - 94)) / 94
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def assert_variance(noise, noisy, clean, where=True, rel=0.06):
 
 
 def test_photon_noise_with_a_gain_an_offset_and_correlation(rng):
-    clean = 100 + scene(rng, 512, 512)
+    clean = 100 + scene(rng, 384, 384)
     shot = 20 * rng.poisson((clean - 100) / 20) + 100 - clean
     noisy = clean + ndimage.correlate1d(shot, np.array([0.1, 1, 0.1]) / np.sqrt(1.02))
     fit = estimate(stack(noisy))
@@ -46,7 +45,7 @@ def test_photon_noise_with_a_gain_an_offset_and_correlation(rng):
 
 @pytest.mark.parametrize(("is_multiplied", "skew"), [(False, 1.0), (True, 1.5)])
 def test_the_skew_of_photon_noise(rng, is_multiplied, skew):
-    counts = rng.poisson(scene(rng, 512, 512) / 15)
+    counts = rng.poisson(scene(rng, 384, 384) / 15)
     noisy = (rng.gamma(counts) if is_multiplied else counts) + rng.normal(0, 0.2, counts.shape)
     noise = innermost(estimate(stack(noisy)).noise)
     assert noise.skew[0] == pytest.approx(skew, abs=0.08)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from ssluq import operators
+from ssluq.compiling import quick_jit
 from ssluq.operators.pixels import Pixels
 
 RNG = np.random.default_rng(0)
@@ -26,7 +27,7 @@ def conditioned(rows, columns, rank, condition):
 
 
 def distance(found, expected):
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    return np.linalg.norm(np.asarray(found) - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("parent", [operators.Operator, Pixels])
@@ -73,7 +74,7 @@ def test_pinv_and_its_transpose_are_right_at_a_condition_of_1000(rank, noise):
 def test_a_linear_function_of_condition_1000_is_inverted_at_image_size():
     weights, x = np.geomspace(1e-3, 1, 48**2).reshape(48, 48), RNG.normal(size=(48, 48))
     operator = operators.linear(lambda x: weights * x, x.shape)
-    assert distance(operator.pinv(weights * x), x) < 2e-3
+    assert distance(quick_jit(operator.pinv)(weights * x), x) < 2e-3
 
 
 def test_a_circular_blur_of_condition_1000_is_inverted():

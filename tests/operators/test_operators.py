@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from ssluq import Grid, InputError, operators
 from ssluq.groups import SHIFTS_AND_FLIPS
+from ssluq.operators.lines import as_lines
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -30,10 +31,10 @@ VOXELS, ZYX = RNG.uniform(size=(2, 3, 4)) < 0.6, Grid("ZYX")
 BLOCKS = operators.block_sensing(PHI, (4, 5), (1, 0))
 
 
-def centred_fft(x):
+def centred_fft(x, axes=(0, 1)):
     coils = MAPS * (x[..., 0] + 1j * x[..., 1])[..., None]
-    shifted = np.fft.fft2(np.fft.ifftshift(coils, (0, 1)), axes=(0, 1), norm="ortho")
-    kspace = np.fft.fftshift(shifted, (0, 1)) * LINES[:, None]
+    shifted = np.fft.fftn(np.fft.ifftshift(coils, axes), axes=axes, norm="ortho")
+    kspace = np.fft.fftshift(shifted, axes) * LINES[:, None]
     return np.stack([kspace.real, kspace.imag], -1)
 
 
@@ -88,6 +89,10 @@ CASES = {
         lambda x: np.diff(x, axis=1),
     ),
     "mri": (lambda: operators.mri(MAPS, LINES), centred_fft),
+    "mri by lines": (
+        lambda: as_lines(MAPS, MAPS, np.broadcast_to(LINES, (3, 4)))[1],
+        lambda x: centred_fft(x, (1,))[:, LINES],
+    ),
     "transformed, then restricted, ZYX": (
         lambda: (
             operators.identity((2, 3, 4), ZYX)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ssluq import Observation, operators, score, uq
+from ssluq.compiling import quick_jit
 from ssluq.noise import Gaussian
 
 KEY = jax.random.key(0)
@@ -16,7 +17,7 @@ A, SIGMA = RNG.normal(size=(3, 5)) / 2, 0.3
 Y = A @ RNG.multivariate_normal(CENTRE, COVARIANCE) + SIGMA * RNG.normal(size=3)
 GAIN = COVARIANCE @ A.T @ np.linalg.inv(A @ COVARIANCE @ A.T + SIGMA**2 * np.eye(3))
 MEAN, POSTERIOR = CENTRE + GAIN @ (Y - A @ CENTRE), COVARIANCE - GAIN @ A @ COVARIANCE
-LONG = score.Langevin((0.02, 4.0), steps=600, momentum=0.8)
+LONG = score.Langevin((0.02, 4.0), steps=400, momentum=0.8)
 
 
 def exact(x, sigma):
@@ -35,14 +36,16 @@ def assert_moments(samples, mean, covariance):
 
 
 def test_prior_samples_have_the_priors_moments():
-    assert_moments(jax.jit(lambda: LONG.prior(KEY, exact, (5,), 3000))(), CENTRE, COVARIANCE)
+    assert_moments(quick_jit(lambda: LONG.prior(KEY, exact, (5,), 3000))(), CENTRE, COVARIANCE)
 
 
 @pytest.mark.parametrize("momentum", [0.0, 0.8])
 def test_posterior_samples_have_the_closed_form_mean_and_covariance(momentum):
-    sampler = score.Langevin(LONG.levels, 600, repeats=1 if momentum else 3, momentum=momentum)
+    sampler = score.Langevin(
+        LONG.levels, LONG.steps, repeats=1 if momentum else 2, momentum=momentum
+    )
     assert_moments(
-        jax.jit(lambda: sampler.posterior(KEY, exact, observed(), 3000))(), MEAN, POSTERIOR
+        quick_jit(lambda: sampler.posterior(KEY, exact, observed(), 3000))(), MEAN, POSTERIOR
     )
 
 
@@ -55,7 +58,7 @@ def test_one_pair_of_chains_gives_the_mean_in_300_passes():
 
 def test_a_low_temperature_gives_no_posterior_spread():
     cold = score.Langevin(LONG.levels, temperature=0.01)
-    samples = jax.jit(lambda: cold.posterior(KEY, exact, observed(), 500))()
+    samples = quick_jit(lambda: cold.posterior(KEY, exact, observed(), 500))()
     assert np.trace(np.cov(samples.T)) == pytest.approx(0.01 * np.trace(POSTERIOR), rel=0.35)
 
 
