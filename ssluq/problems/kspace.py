@@ -87,7 +87,9 @@ def _is_contradicted(sigma: float, kspace: np.ndarray, mask: np.ndarray) -> bool
         covariance, uncertainty = coils.quiet_covariance(kspace.astype(complex), mask)
     except InputError:  # Too few samples to say.
         return False
-    return is_contradicted(2 * sigma**2 / covariance.diagonal().real.mean(), uncertainty)
+    # Where a scan has no empty background its signal passes for noise, so that is only a ceiling.
+    ratio = 2 * sigma**2 / covariance.diagonal().real.mean()
+    return ratio > 1 and is_contradicted(ratio, uncertainty)
 
 
 def _slices(kspace: ArrayLike) -> np.ndarray:

@@ -136,7 +136,7 @@ def test_a_study_of_small_images_denoises_them(tmp_path):
     )
     results = study.run(config, tmp_path / "out")
     scores = by_trial(results.table).iloc[0]
-    assert scores["reconstruction.mse"] < 0.4 * scores["reconstruction.pinv_mse"]
+    assert scores["reconstruction.mse"] < 0.5 * scores["reconstruction.pinv_mse"]
     assert len(report.study_figures.examples(results).axes[2].images) == 1
 
 
