@@ -40,10 +40,12 @@ def _entry(name: str, value: Any) -> str:
         parts.append(f"```text\n{details}\n```")
     rows = []
     for attribute, member in vars(value).items() if inspect.isclass(value) else ():
-        function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+        function = getattr(member, "fget", None) or getattr(member, "func", None)
+        is_property = function is not None
+        function = function or getattr(member, "__func__", member)
         is_own = inspect.isfunction(function) and function.__module__.startswith("ssluq")
         if is_own and function.__doc__ and not attribute.startswith("_"):
-            call = attribute if isinstance(member, property) else _call(attribute, function)
+            call = attribute if is_property else _call(attribute, function)
             rows.append(f"- `.{call}`: {function.__doc__.splitlines()[0]}")
     return "\n\n".join(part for part in (*parts, "\n".join(rows)) if part)
 

@@ -9,13 +9,14 @@ from flax import linen as nn
 
 from ssluq import settings
 from ssluq.errors import InputError
+from ssluq.grid import Grid
 from ssluq.groups import Group
 from ssluq.methods import Method
 from ssluq.noise import Noise
 from ssluq.operators import Family
 from ssluq.score import Langevin
 
-_STORABLE = Method, Group, Noise, nn.Module, Family, Langevin
+_STORABLE = Method, Group, Noise, nn.Module, Family, Langevin, Grid
 
 
 def encode(value: Any) -> Any:

@@ -4,7 +4,8 @@ from ssluq.networks.blind import BlindDeblurrer
 from ssluq.networks.cascade import Cascade
 from ssluq.networks.conditional import ImageScoreNetwork, ScoreNetwork
 from ssluq.networks.layers import ResNet, UNet
-from ssluq.networks.reconstructors import Denoiser, FilterBank, Net, Unrolled
+from ssluq.networks.net import Net
+from ssluq.networks.reconstructors import Denoiser, FilterBank, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
 from ssluq.networks.starting import Starting
 

@@ -1,12 +1,9 @@
 """Networks from an observation to an image. They expect signals of roughly unit size."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from flax import struct
 
 from ssluq import require
 from ssluq.linalg import divide
@@ -118,26 +115,3 @@ class Unrolled(nn.Module):
         steps = self.param("steps", nn.initializers.ones, (self.stages,))
         (x, _, _), _ = stages(self.body, state, steps)
         return x.reshape(operator.shape)
-
-
-class Net(struct.PyTreeNode):
-    """A linen module bound to its weights: a function from an observation to an image.
-
-    Attributes:
-      multiplier: A scalar that is trained with the weights, for a loss with a constraint.
-    """
-
-    module: nn.Module = struct.field(pytree_node=False)
-    params: Any
-    multiplier: jax.Array
-
-    @classmethod
-    def init(cls, key: jax.Array, module: nn.Module, observation: Observation) -> "Net":
-        return cls(module, module.init(key, observation)["params"], jnp.zeros(()))
-
-    def __call__(self, observation: Observation) -> jax.Array:
-        return self.module.apply({"params": self.params}, observation)  # type: ignore[return-value]
-
-    def estimate(self, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The image and the operator's parameters, from a module that can tell both from y."""
-        return self.module.apply({"params": self.params}, y, method="estimate")  # type: ignore[return-value]

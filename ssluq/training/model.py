@@ -49,7 +49,8 @@ class Model:
     def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
         key, observation = jax.random.key(0) if self.shares else key, observation.checked()
         images = [self.method.reconstruct(net, key, observation) for net in self.nets]
-        shares: list = self.shares or [1 / len(images)] * len(images)
+        shares: Any = self.shares
+        shares = shares or [1 / len(images)] * len(images)
         return sum(share * image for share, image in zip(shares, images, strict=True))  # type: ignore[return-value]
 
     def blend(self, weights: Sequence[np.ndarray]) -> "Model":

@@ -17,6 +17,8 @@ from ssluq.methods import Method
 from ssluq.networks import Net
 from ssluq.observation import Batch, Observation, entries
 
+# Far from the numbers that a loss's own splits and folds of its key use.
+_DROPOUT_STREAM = 2**30
 # Over sixtieths of training, since a run against the clock does not know its steps.
 _RATE = optax.join_schedules(
     [optax.linear_schedule(0, 1, 3), optax.linear_schedule(1, 0, 40)], [20]
@@ -89,9 +91,11 @@ class Trainer:
         method, indices = self.method.at(progress), jnp.arange(len(batch))
 
         def losses(net: Net, keys: jax.Array, indices: jax.Array) -> jax.Array:
-            return jax.vmap(
-                lambda key, index: method.loss(net, key, *entries(index, batch, *targets))
-            )(keys, indices)
+            def one(key: jax.Array, index: jax.Array) -> jax.Array:
+                dropping = net.replace(dropout=jax.random.fold_in(key, _DROPOUT_STREAM))
+                return method.loss(dropping, key, *entries(index, batch, *targets))
+
+            return jax.vmap(one)(keys, indices)
 
         if len(self.devices) > 1:
             whole, part = PartitionSpec(), PartitionSpec("batch")

@@ -1,10 +1,9 @@
 """`ssluq reconstruct` through a mask, a blur, a matrix and MRI."""
 
-import jax
 import numpy as np
 from scipy import ndimage
 
-from ssluq import data, operators
+from ssluq import operators, reconstruction
 from tests.reconstruction.jobs import assert_honest, reconstruct, scene
 
 
@@ -28,27 +27,16 @@ def test_inpainting_a_colour_stack(tmp_path):
 
 
 def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
-    random = np.random.default_rng(0)
-    truth = 50 * np.asarray(
-        jax.vmap(lambda key: data.piecewise_smooth(key, 32))(
-            jax.random.split(jax.random.key(0), 400)
-        )
-    )
-    a = random.normal(size=(16, 32))
-    ys = truth @ a.T + 20 * random.normal(size=(400, 16))
+    """tests/problems/test_outside.py runs the rest of such a job."""
+    a, ys = np.random.default_rng(0).normal(size=(2, 16, 32))
     np.savetxt(tmp_path / "a.csv", a, delimiter=";")
-    np.savetxt(tmp_path / "y.csv", ys, delimiter=",")
-    reconstruct(
-        f"--input={tmp_path / 'y.csv'}",
-        f"--output={tmp_path / 'out'}",
-        "--operator=matrix",
-        f"--matrix={tmp_path / 'a.csv'}",
-        "--sigma=20",
-        steps=200,
-    )
-    assert assert_honest(tmp_path / "out", "y", truth, tolerance=0.4) < 0.4 * np.mean(
-        (ys @ np.linalg.pinv(a).T - truth) ** 2
-    )
+    np.savetxt(tmp_path / "columns.csv", ys, delimiter=",")
+    settings = {"matrix": tmp_path / "a.csv", "sigma": 0.1}
+    config = reconstruction.Config(tmp_path / "columns.csv", tmp_path, "matrix", **settings)
+    (file,), (scan,) = config.problem.read([config.input], config.reading())
+    np.testing.assert_allclose(scan.ys, ys.T, rtol=1e-6)
+    np.testing.assert_allclose(operators.to_dense(scan.observation(0).operator), a, atol=1e-5)
+    assert file.shape == (32, 32)
 
 
 def test_one_undersampled_mri_scan(tmp_path):

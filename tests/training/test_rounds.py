@@ -101,6 +101,30 @@ def test_any_optimiser_is_used_as_it_is(optimiser):
     assert gain(model.net) == pytest.approx(0.3, abs=1e-4)
 
 
+@pytest.mark.parametrize("deterministic", [None, False, True])
+def test_dropout_is_on_in_the_loss_and_off_in_the_model(deterministic):
+    class Dropping(nn.Module):
+        @nn.compact
+        def __call__(self, observation):
+            return nn.Dropout(0.5, deterministic=deterministic)(Gain()(observation))
+
+    # Dropout of a half doubles the output's power, which halves the best gain.
+    data = draw(np.random.default_rng(0))
+    trainer = Trainer(methods.Supervised(), Dropping(), 0.05)
+    model, _ = train(KEY, trainer, data, data.stacked.y, steps=150)
+    np.testing.assert_allclose(model(KEY, data[0]), 0.5 * data[0].y, rtol=0.06)
+
+
+def test_batch_statistics_are_refused_with_advice():
+    class Normalised(nn.Module):
+        @nn.compact
+        def __call__(self, observation):
+            return nn.BatchNorm(use_running_average=False)(observation.y)
+
+    with pytest.raises(InputError, match=r"batch_stats.*GroupNorm"):
+        train(KEY, Trainer(methods.SURE(), Normalised()), draw(np.random.default_rng(0)), steps=1)
+
+
 def test_a_saved_model_keeps_its_conclusion_and_asks_for_a_function(tmp_path):
     data, network = draw(np.random.default_rng(0)), Gain(nn.sigmoid)
     model, _ = train(KEY, Trainer(methods.SureScore(), network), data, steps=2, minutes=1)

@@ -10,7 +10,7 @@ import numpy as np
 from flax import linen as nn
 from flax import traverse_util
 
-from ssluq.errors import InputError
+from ssluq import require
 from ssluq.networks.starting import features
 from ssluq.networks.starting.features import background, image_of, planes, smoothed
 from ssluq.networks.starting.trunk import STRIDE, WIDTHS, Trunk
@@ -41,8 +41,7 @@ class Starting(nn.Module):
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         shape = observation.operator.shape
-        if len(shape) not in (2, 3):
-            raise InputError(f"the starting network takes images, not signals of shape {shape}")
+        require.image("Starting", observation.operator.grid.rank)
         if self.is_initializing():
             initial = shipped() if self.pretrained else _random(self.make_rng("params"))
             self.put_variable("params", "weights", jax.tree.map(jnp.asarray, initial))
