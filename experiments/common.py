@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from absl import app, flags
+from absl import app, flags, logging
 
 from ssluq import InputError, compiling, io
 from ssluq.reconstruction import Scan, TrainedModel, fit
@@ -91,6 +91,7 @@ def main(
     def run(_: list[str]) -> None:
         compiling.use_cache()
         sizes = {"full": flags.FLAGS.full} if scalable else {}
+        logging.set_verbosity(logging.WARNING)  # JAX lists the backends that it lacks.
         folder = Path(str(workdir.value))
         try:
             for name in chosen.value:

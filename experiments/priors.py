@@ -40,7 +40,9 @@ def train(
     """
     held, (height, width) = max(len(signals) // 20, 1), signals.shape[1:3]
     shape = signals.shape[1:] if crop is None else (crop, crop, 2)
-    like = jax.device_get(Batch.of(signals[:1], operators.identity(shape), Gaussian(sigma)))
+    like = jax.device_get(
+        Batch.of(np.zeros((1, *shape), np.float32), operators.identity(shape), Gaussian(sigma))
+    )
 
     def view(random: np.random.Generator, signal: np.ndarray) -> np.ndarray:
         if crop is None:
