@@ -13,9 +13,7 @@ import jax
 import numpy as np
 
 from experiments import common, mri_scan, scoring
-from ssluq import Batch, noise, operators, reconstruction, uq
-from ssluq.compiling import quick_jit
-from ssluq.io import arrays
+from ssluq import Batch, io, noise, operators, reconstruction, uq
 from ssluq.operators import coils
 from ssluq.reconstruction import Scan, TrainedModel
 
@@ -24,7 +22,7 @@ SIGMA = 0.05
 BOOTSTRAP_SAMPLES = 19
 
 
-@quick_jit
+@jax.jit
 def _bootstrap(key: jax.Array, *arguments: object) -> tuple[jax.Array, ...]:
     result = uq.bootstrap(key, *arguments, samples=BOOTSTRAP_SAMPLES)  # type: ignore[arg-type]
     return (
@@ -82,7 +80,7 @@ def _compare(
 
 def mnist_sensing(setting: common.Setting) -> common.Scores:
     """256 Gaussian measurements of each of 5,000 digits, of which 500 are scored."""
-    digits = arrays.read_images(setting.data_dir / "mnist.npz", kind="signals").images / 255
+    digits = io.read_images(setting.data_dir / "mnist.npz", kind="signals").images / 255
     operator_key, noise_key = jax.random.split(jax.random.key(setting.seed))
     operator = operators.gaussian(operator_key, 256, digits.shape[1:])
     ys = Batch.simulate(noise_key, digits, operator, noise.Gaussian(SIGMA)).stacked.y
@@ -116,7 +114,7 @@ def mri(setting: common.Setting) -> common.Scores:
     full, mask = mri_scan.undersampled(setting)
     kspace = full * mask[..., None]
     scans = [reconstruction.mri_scan("brain", kspace)]
-    maps = coils.espirit(kspace, mask)
+    maps = operators.espirit(kspace, mask)
     # The reference has noise of its own in the lines that the reconstruction never saw.
     covariance = coils.noise_covariance(full, np.ones_like(mask))
     floor = (

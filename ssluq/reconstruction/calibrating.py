@@ -11,13 +11,12 @@ from ssluq.observation import Batch
 from ssluq.problems.scans import Scan, in_one_form
 from ssluq.reconstruction.holdout import Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.uq import Calibration, calibration
-from ssluq.uq.rehearsal import Evidence, rehearse
+from ssluq.uq.calibration import Calibration, Evidence, fit, gather
 
 _SIDE, _ENTRIES, _PIECES = 128, 2**20, 512
 # A posterior mean takes a hundred network passes, so it is calibrated on fewer pieces.
 _SAMPLER_THINNING = 8
-_rehearse, _fit = quick_jit(rehearse), quick_jit(calibration.fit)
+_gather, _fit = quick_jit(gather), quick_jit(fit)
 
 
 def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Calibration:
@@ -49,7 +48,7 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
         shape = observations.stacked.y.shape[1:]
         withheld = np.stack([np.broadcast_to(holdout.withheld(*p[:2]), shape) for p in pieces])
         estimator = model.blend(list(weights))
-        parts.append(_rehearse(key, estimator, observations, group, withheld, seconds))
+        parts.append(_gather(key, estimator, observations, group, withheld, seconds))
     observations, seconds = batches(everything)
     _, frames = np.unique([f"{p.scan.digest} {p.frame}" for p in everything], return_inverse=True)
     evidence = Evidence.join(observations, parts, seconds)

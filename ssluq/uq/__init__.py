@@ -1,17 +1,18 @@
 """Uncertainty tools. Each takes any `(key, observation) -> image` function."""
 
-from ssluq.uq.bars import Calibration, ErrorBars
-from ssluq.uq.calibration import calibrate, calibrated
+from ssluq.uq.calibration import Calibration, Diagnostics, ErrorBars, calibrate, calibrated
 from ssluq.uq.conformal import conformal_quantile, split_conformal, sure_conformal
 from ssluq.uq.posterior import Moments, principal_components, third_moment, tweedie
 from ssluq.uq.resampling import Bootstrap, bootstrap
-from ssluq.uq.samples import Samples
+from ssluq.uq.samples import ErrorSamples, Samples
 from ssluq.uq.stein import HigherOrderRisk, Risk, higher_order_sure, shrink, sugar, sure
 
 __all__ = [
     "Bootstrap",
     "Calibration",
+    "Diagnostics",
     "ErrorBars",
+    "ErrorSamples",
     "HigherOrderRisk",
     "Moments",
     "Risk",

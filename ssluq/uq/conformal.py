@@ -16,24 +16,8 @@ def conformal_quantile(scores: jax.Array, level: ArrayLike) -> jax.Array:
     scores = require.real("scores", scores, (None, ...))
     # The margin stops rounding from pushing a whole number, such as 10 × 0.9, up one rank.
     rank = jnp.ceil((len(scores) + 1) * jnp.asarray(level) * (1 - 2e-7)).astype(int)
-    ordered = jnp.moveaxis(_sort(jnp.moveaxis(jnp.asarray(scores), 0, -1)), -1, 0)
+    ordered = jnp.sort(scores, 0, stable=False)
     return jnp.take(ordered, jnp.maximum(rank, 1) - 1, axis=0, fill_value=jnp.inf)
-
-
-@jax.custom_jvp
-def _sort(values: jax.Array) -> jax.Array:
-    """`jnp.sort`, by way of integers in the same order, which a CPU sorts four times as fast."""
-    integer = jnp.dtype(f"int{8 * values.dtype.itemsize}")
-
-    def flip_negatives(bits: jax.Array) -> jax.Array:
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
-
-    # A NaN can have its sign bit set, and would then come first.
-    keys = flip_negatives(jnp.where(jnp.isnan(values), jnp.nan, values).view(integer))
-    return flip_negatives(jnp.sort(keys, stable=False)).view(values.dtype)
-
-
-_sort.defjvp(lambda values, changes: jax.jvp(jnp.sort, values, changes))
 
 
 def split_conformal(errors: jax.Array, spreads: jax.Array, level: ArrayLike = 0.9) -> jax.Array:

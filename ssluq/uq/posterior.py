@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from ssluq import jacobian, linalg, require
 from ssluq.observation import Estimator, Observation
-from ssluq.uq.stein import predictor
+from ssluq.uq.stein import predictor, probe
 
 
 class Moments(struct.PyTreeNode):
@@ -41,13 +41,10 @@ def tweedie(
 ) -> Moments:
     """The mean y + Σ·score = h, with score = Σ⁻¹(h − y), and the variance diag(JΣ)."""
     estimator_key, probe_key = jax.random.split(key)
-    y = observation.operator.masked(observation.checked().y)
+    y, noise = observation.operator.masked(observation.checked().y), observation.noise
     h, J = jax.linearize(predictor(estimator_key, estimator, observation), y)
-    draws = jacobian.probe(
-        probe_key,
-        lambda v: v * J(observation.noise.covariance(y, v)),
-        y,
-        probes or jacobian.Probes.default(y.shape),
+    draws = probe(
+        probe_key, lambda v: v * J(noise.covariance(y, v)), y, observation.operator, probes
     )
     return Moments(h, draws.mean(0))
 
@@ -62,10 +59,8 @@ def third_moment(
 ) -> jax.Array:
     """The third central moment of each entry of Ax: μ₃ = σ²μ₂′ = σ⁴ ∂²hᵢ/∂yᵢ²."""
     estimator_key, probe_key, sign_key = jax.random.split(key, 3)
-    y, h = (
-        observation.operator.masked(observation.checked().y),
-        predictor(estimator_key, estimator, observation),
-    )
+    y = observation.operator.masked(observation.checked().y)
+    h = predictor(estimator_key, estimator, observation)
     # With one set of signs in both directions, ∂²hᵢ/∂yⱼ² would leak in from a shared probe.
     signs = jax.random.rademacher(sign_key, y.shape, y.dtype)
 
@@ -75,9 +70,7 @@ def third_moment(
         slope = lambda z: jax.jvp(h, (z,), (along_u,))[1]  # noqa: E731
         return u * v * jax.jvp(slope, (y,), (along_v,))[1]
 
-    return jacobian.probe(probe_key, curvature, y, probes or jacobian.Probes.default(y.shape)).mean(
-        0
-    )
+    return probe(probe_key, curvature, y, observation.operator, probes).mean(0)
 
 
 @linalg.full_precision()

@@ -2,20 +2,18 @@
 
 import jax
 import jax.numpy as jnp
-from flax import struct
-from jax.typing import ArrayLike
 
 from ssluq import require
 from ssluq.batching import chunked_map
 from ssluq.groups import SHIFTS_AND_FLIPS, Group
 from ssluq.linalg import full_precision
 from ssluq.observation import Estimator, Observation
-from ssluq.uq.conformal import conformal_quantile
 from ssluq.uq.estimator import checked
+from ssluq.uq.samples import ErrorSamples
 
 
-class Bootstrap(struct.PyTreeNode):
-    """Samples of the error x̂ − x. They treat x̂ as the truth, so they often run too small.
+class Bootstrap(ErrorSamples):
+    """`ErrorSamples` that treat x̂ as the truth, and so often run too small.
 
     Attributes:
       estimate: x̂.
@@ -24,23 +22,12 @@ class Bootstrap(struct.PyTreeNode):
       null_mse: The mean squared error in its null space.
     """
 
-    estimate: jax.Array
-    errors: jax.Array
     range_mse: jax.Array
     null_mse: jax.Array
 
     @property
     def mse(self) -> jax.Array:
         return self.range_mse + self.null_mse
-
-    def interval(self, level: ArrayLike = 0.9) -> tuple[jax.Array, jax.Array]:
-        """An interval for each entry of x."""
-        margin = conformal_quantile(jnp.abs(self.errors), level)
-        return self.estimate - margin, self.estimate + margin
-
-    def mse_bound(self, level: ArrayLike = 0.9) -> jax.Array:
-        """The error ball for the whole signal, as a bound on ‖x̂ − x‖²/n."""
-        return conformal_quantile(jax.vmap(jnp.mean)(self.errors**2), level)
 
 
 @full_precision()
@@ -65,12 +52,12 @@ def bootstrap(
 
     def draw(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         group_key, noise_key, estimator_key = jax.random.split(key, 3)
-        moved = group.apply(group_key, estimate)
+        moved = group.apply(group_key, estimate, operator.grid)
         simulated = Observation.simulate(noise_key, moved, operator, observation.noise)
         error = estimator(estimator_key, simulated) - moved
         measured = operator.pinv(operator(error))
         return (
-            group.invert(group_key, error),
+            group.invert(group_key, error, operator.grid),
             jnp.mean(measured**2),
             jnp.mean((error - measured) ** 2),
         )

@@ -11,6 +11,8 @@ and the projected form to Eldar (arXiv 0804.3010).
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +61,14 @@ class HigherOrderRisk(Risk):
 def predictor(key: jax.Array, estimator: Estimator, observation: Observation) -> LinearMap:
     """y ↦ h = Af(y), with the estimator's own randomness held fixed."""
     return lambda y: observation.operator(checked(estimator)(key, observation.with_y(y)))
+
+
+def probe(
+    key: jax.Array, form: Callable, y: jax.Array, operator: Operator, probes: jacobian.Probes | None
+) -> Any:
+    """`jacobian.probe`, on the grid of the measurements."""
+    grid = operator.output_grid
+    return jacobian.probe(key, form, y, probes or jacobian.Probes.default(y.shape, grid), grid)
 
 
 def one_probe_terms(
@@ -199,9 +209,7 @@ def _risk(
         square = v * W(J(Sigma(stein))) if second_order else stein**2
         return counted * v * (2 * stein - plain), jnp.sum(4 * square - 2 * v * W(Sigma(plain)))
 
-    traces, squares = jacobian.probe(
-        probe_key, forms, y, probes or jacobian.Probes.default(y.shape)
-    )
+    traces, squares = probe(probe_key, forms, y, operator, probes)
     weighted = W(y - h)
     # Nearly equal terms cancel entry by entry, before the sum loses their digits.
     terms = (y - h) * weighted + traces.mean(0)

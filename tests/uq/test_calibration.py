@@ -11,17 +11,14 @@ from scipy.linalg import circulant
 
 from ssluq import Batch, Observation, operators, uq
 from ssluq.data import piecewise_smooth
-from ssluq.groups import Flips, Group, Shifts
 from ssluq.noise import Gaussian
 from ssluq.operators.dense import Matrix
-from ssluq.uq import spectrum
-from ssluq.uq.vouching import vouch
+from ssluq.uq.calibration import holdout
 
 KEY = jax.random.key(0)
 COUNT, SIZE = 256, 32
 DISTANCE = np.minimum(np.arange(SIZE), SIZE - np.arange(SIZE))
 PRIOR = circulant(np.exp(-DISTANCE / 10)).astype(np.float32)
-SMOOTHER = PRIOR @ np.linalg.inv(PRIOR + 0.09 * np.eye(SIZE))
 BLUR = circulant(np.exp(-(DISTANCE**2) / 8) / np.exp(-(DISTANCE**2) / 8).sum())
 KEPT = np.sort(np.random.default_rng(0).permutation(SIZE)[:16])
 MATRICES = {
@@ -46,9 +43,8 @@ def signals():
     return np.asarray(jax.jit(lambda: draw(jax.random.split(jax.random.key(1), COUNT)))())
 
 
-def measure(a, sigma, clean=None):
-    clean = signals() if clean is None else clean
-    return clean @ a.T + sigma * np.random.default_rng(2).normal(size=(COUNT, len(a)))
+def measure(a, sigma):
+    return signals() @ a.T + sigma * np.random.default_rng(2).normal(size=(COUNT, len(a)))
 
 
 @jax.jit
@@ -76,6 +72,13 @@ def true_mse(bars):
     return np.mean((bars.estimate - signals()) ** 2, 1)
 
 
+def width_over_oracle(bars):
+    """Against the 90% intervals that the clean signals give on the same spread."""
+    spread = np.sqrt(bars.variances.sum(-1))
+    oracle = np.quantile(abs(bars.estimate - signals()) / spread, 0.9) * spread
+    return np.mean(np.asarray(bounds(bars, 0.9)[1]) - bars.estimate) / oracle.mean()
+
+
 def decibels_off(bars):
     return 10 * np.log10(bars.mse.mean() / true_mse(bars).mean())
 
@@ -91,6 +94,7 @@ def test_intervals_cover_at_their_level(name, sigma):
     assert bars.calibration.vouched == 1
     for level in (0.8, 0.9, 0.95):
         assert covered(bars, level).mean() == pytest.approx(level, abs=0.04)
+    assert width_over_oracle(bars) == pytest.approx(1, abs=0.15)
 
 
 def test_the_mse_estimate_is_within_a_decibel_at_the_median():
@@ -120,9 +124,13 @@ def test_intervals_grow_with_the_level_and_end_infinite():
 @pytest.mark.parametrize("sigma", [0.01, 0.3])
 def test_bars_stay_safe_where_a_blur_removes_frequencies(sigma):
     bars = run("blurring", sigma)
-    assert bars.calibration.vouched < 0.5
-    assert covered(bars, 0.9).mean() > 0.87
-    assert decibels_off(bars) > -1
+    gain = abs(np.fft.fft(BLUR[0])) ** 2
+    passed = np.mean(gain >= 0.1 * gain.mean())
+    assert bars.calibration.vouched == pytest.approx(passed, abs=2 / SIZE)
+    # They rest on a bound there, so they are wide, but not without limit.
+    assert covered(bars, 0.9).mean() > 0.9
+    assert 1.5 < width_over_oracle(bars) < 6
+    assert 3 < decibels_off(bars) < 16
 
 
 def test_half_of_the_entries_withheld_are_enough():
@@ -133,8 +141,16 @@ def test_half_of_the_entries_withheld_are_enough():
     assert abs(decibels_off(bars)) < 1
 
 
-def test_with_nothing_withheld_there_is_no_evidence_for_a_narrow_interval():
-    assert covered(run("subsampling", 0.3, withheld=~EVERYTHING), 0.9).mean() > 0.85
+def test_entries_that_the_estimator_was_trained_on_are_no_evidence():
+    # It would fit their noise. Leaving the noise out of them flatters it in the same way.
+    a, withheld = MATRICES["subsampling"], np.random.default_rng(3).random((COUNT, 16)) < 0.5
+    ys = np.where(withheld, measure(a, 0.5), measure(a, 0))
+    assert 0 < decibels_off(run("subsampling", 0.5, ys, withheld)) < 3
+
+
+def test_with_nothing_withheld_the_intervals_are_infinite():
+    _, upper, mse_bound, _ = bounds(run("subsampling", 0.3, withheld=~EVERYTHING), 0.9)
+    assert np.isposinf(upper).all() and np.isposinf(mse_bound).all()
 
 
 def test_unmeasured_entries_of_y_are_ignored():
@@ -144,46 +160,12 @@ def test_unmeasured_entries_of_y_are_ignored():
     jax.tree.map(assert_array_equal, dirty, clean)
 
 
-def test_the_result_is_the_same_when_the_clean_signals_become_nans_after_simulation():
-    clean = signals().copy()
-    batch = jax.jit(Batch.simulate)(KEY, clean, matrix(MATRICES["subsampling"]), Gaussian(0.1))
-    before = run("subsampling", 0.1, jax.device_get(batch.stacked.y))
-    clean[:] = np.nan
-    after = run("subsampling", 0.1, jax.device_get(batch.stacked.y))
-    assert all(leaf.shape != clean.shape for leaf in jax.tree.leaves(batch))
-    assert np.isfinite(after.mse).all()
-    jax.tree.map(assert_array_equal, after, before)
-
-
-def test_denoising_is_calibrated_without_hiding_anything():
-    @jax.jit
-    def denoise(ys):
-        batch = Batch.of(ys, operators.identity(SIZE), Gaussian(0.3))
-        return uq.calibrated(KEY, lambda _, observation: SMOOTHER @ observation.y, batch)
-
-    bars = jax.device_get(denoise(measure(np.eye(SIZE), 0.3)))
-    assert bars.calibration.vouched == 1
-    assert covered(bars, 0.9).mean() == pytest.approx(0.9, abs=0.03)
-    assert abs(decibels_off(bars)) < 0.5
-
-
-@jax.jit
-def vouched_share(a, group):
-    batch = Batch.of(jnp.ones((32, 16)), operators.matrix(a), Gaussian(0.1))
-    return vouch(KEY, batch, jnp.ones((32, SIZE)), group).share
-
-
-def test_shifts_vouch_for_the_frequencies_that_the_operator_passes():
-    assert vouched_share(MATRICES["subsampling"], Shifts()) == 1
-    gain = abs(np.fft.fft(BLUR[0])) ** 2
-    expected = np.mean(gain >= 0.1 * gain.mean())
-    assert vouched_share(MATRICES["blurring"], Shifts()) == pytest.approx(expected, abs=2 / SIZE)
-
-
-def test_without_shifts_only_the_entries_that_the_group_reaches_are_vouched_for():
-    assert vouched_share(MATRICES["subsampling"], Group()) == pytest.approx(0.5, abs=0.01)
-    reached = len({*KEPT, *(SIZE - 1 - KEPT)}) / SIZE
-    assert vouched_share(MATRICES["subsampling"], Flips()) == pytest.approx(reached, abs=0.01)
+def test_held_out_entries_reach_the_estimator_neither_in_y_nor_in_the_mask():
+    held_out = np.arange(8) == np.array([[2], [5]])
+    observation = Observation(np.where(held_out[0], np.nan, 1), operators.identity(8), Gaussian(1))
+    echo = lambda _, each: each.y + each.operator.support
+    seen = jax.jit(lambda each: holdout.estimates(KEY, echo, each, held_out))(observation)
+    assert_array_equal(seen, [[2, 2, 0, 2, 2, 2, 2, 2], [2, 2, np.nan, 2, 2, 0, 2, 2]])
 
 
 def test_pairs_calibrate_an_estimator_that_cannot_have_entries_hidden():
@@ -200,11 +182,3 @@ def test_pairs_calibrate_an_estimator_that_cannot_have_entries_hidden():
     )
     assert covered(bars, 0.9).mean() == pytest.approx(0.9, abs=0.025)
     assert_allclose(bars.mse.mean(), np.mean((bars.estimate - signals()) ** 2), rtol=0.2)
-
-
-def test_copies_are_given_the_power_of_the_real_signals_mean():
-    a = MATRICES["gaussian"]
-    faded = signals() - 0.7 * signals().mean(1, keepdims=True)
-    batch = Batch.of(measure(a, 0.1), matrix(a), Gaussian(0.1))
-    matched = jax.jit(spectrum.match)(KEY, batch, faded, Shifts())
-    assert matched.mean(1).std() == pytest.approx(signals().mean(1).std(), rel=0.1)

@@ -22,3 +22,13 @@ def test_the_quantile_is_students_at_traced_levels_from_zero_to_one(count):
     _, upper = jax.jit(jax.vmap(uq.Samples(draws).interval))(levels)
     scale = draws.std(ddof=1) * np.sqrt(1 + 1 / count)
     assert_allclose(upper / scale, stats.t.ppf((1 + levels) / 2, count - 1), rtol=3e-4, atol=1e-9)
+
+
+def test_error_samples_reduce_to_order_statistics():
+    errors = np.outer(np.arange(1.0, 10), [1, -3])
+    samples = uq.ErrorSamples(np.array([10.0, 20.0]), errors)
+    reduce = lambda each: (each.interval(0.8), each.mse_bound(0.8), each.of(sum).interval(0.8))
+    pixels, bound, total = jax.jit(reduce)(samples)
+    assert_allclose(pixels, [[2, -4], [18, 44]])
+    assert bound == (8**2 + 24**2) / 2
+    assert_allclose(total, [30 - 16, 30 + 16])

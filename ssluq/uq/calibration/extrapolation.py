@@ -5,27 +5,26 @@ test on the measurements could tell. The power that the blur passes is therefore
 S(ω) = a ω⁻ᵇ exp(−cω²), a scene's power law seen through optics, and followed to Nyquist.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssluq import fft
-from ssluq.linalg import divide
+from ssluq.grid import Grid
+from ssluq.linalg import LinearMap, divide
 from ssluq.observation import Batch, Observation
 from ssluq.operators import Operator
 from ssluq.operators.convolution import Blur
-from ssluq.uq import spread
-from ssluq.uq.spectrum import power
+from ssluq.uq.calibration.fourier import filtered, power, smooth
 
 _EXPONENTS = np.linspace(0, 5, 26)
 # No image is sharper than its pixels, each of which averages over a variance of 1/12.
 _VARIANCES = np.geomspace(1 / 12, 100, 240)
 # In cycles a window. Lower frequencies show the scene's layout, and not its detail.
 _LOWEST_RING = 3
-# No ring follows the law, nor the noise model, more closely than this.
-MISFIT = 0.05
 # A ring shows the signal if that makes up this much of its power.
 _VISIBLE_SHARE = 0.2
 # Spectra within this factor of each other differ by the fit's own scatter, and are left alone.
@@ -33,23 +32,31 @@ _SLACK = 2
 _SMALLEST_SIDE = 16
 
 
-def applies(operator: Operator) -> bool:
-    """Whether this is a blur of images that are large enough to show their spectrum."""
-    if not isinstance(operator, Blur) or operator.kernel.ndim != 2:
+def applies(observations: Batch, seconds: Batch | None) -> bool:
+    """Whether these are single blurred images, large enough to show their spectrum."""
+    A = observations[0].operator
+    if seconds or not isinstance(A, Blur) or A.grid.space != A.grid.extent:
         return False
-    return min(operator.shape[:2]) - 2 * _margin(operator) >= _SMALLEST_SIDE * operator.factor
+    return min(A.grid.sizes(A.shape)) - 2 * _margin(A) >= _SMALLEST_SIDE * A.factor
 
 
-def _margin(blur: Operator) -> int:
+def _margin(blur: Blur) -> int:
+    return math.ceil(max(blur.kernel.shape) // 2 / blur.factor) * blur.factor
+
+
+def taper(blur: Operator) -> np.ndarray:
+    """A Tukey window of unit mean square, so that a window's edges leak no power.
+
+    It is zero on the pixels whose light wraps around, which in a window go unmeasured.
+    """
     assert isinstance(blur, Blur)
-    return -(-(max(blur.kernel.shape) // 2) // blur.factor) * blur.factor
 
+    def line(size: int) -> np.ndarray:
+        depth = np.minimum(np.arange(size), np.arange(size)[::-1]) - _margin(blur) + 0.5
+        return np.sin(np.pi / 2 * np.clip(8 * depth / size, 0, 1)) ** 2
 
-def interior(blur: Operator) -> np.ndarray:
-    """The pixels whose light does not wrap around. A window's other pixels go unmeasured."""
-    margin, (height, width, *channels) = _margin(blur), blur.shape
-    inside = np.pad(np.ones((height - 2 * margin, width - 2 * margin), bool), margin)
-    return np.broadcast_to(inside.reshape(height, width, *[1] * len(channels)), blur.shape)
+    window = functools.reduce(np.multiply.outer, map(line, blur.grid.sizes(blur.shape)))
+    return np.expand_dims(window / np.sqrt(np.mean(window**2)), blur.grid.channels)
 
 
 class _Rings(NamedTuple):
@@ -59,9 +66,13 @@ class _Rings(NamedTuple):
     step: float
 
     @classmethod
-    def of(cls, sizes: tuple[int, ...]) -> "_Rings":
-        radius = np.hypot(*np.meshgrid(*map(np.fft.fftfreq, sizes), indexing="ij"))
-        return cls(np.rint(radius * min(sizes)).astype(int), 2 * np.pi / min(sizes))
+    def of(cls, shape: tuple[int, ...], grid: Grid) -> "_Rings":
+        sizes, spacing = grid.sizes(shape), np.divide(grid.spacing, min(grid.spacing))
+        frequencies = np.meshgrid(*map(np.fft.fftfreq, sizes, spacing), indexing="ij")
+        side = min(sizes * spacing)
+        return cls(
+            np.rint(side * np.linalg.norm(frequencies, axis=0)).astype(int), 2 * np.pi / side
+        )
 
     @property
     def counts(self) -> np.ndarray:
@@ -80,47 +91,35 @@ class _Spectra(NamedTuple):
     estimated: jax.Array
 
 
-def _taper(blur: Operator) -> np.ndarray:
-    """A Tukey window on the interior, so that the edges leak no power to high frequencies."""
-
-    def line(size: int) -> np.ndarray:
-        depth = np.minimum(np.arange(size), np.arange(size)[::-1]) - _margin(blur) + 0.5
-        return np.sin(np.pi / 2 * np.clip(8 * depth / size, 0, 1)) ** 2
-
-    window = np.outer(*map(line, blur.shape[:2]))
-    window /= np.sqrt(np.mean(window**2))
-    return np.expand_dims(window, tuple(range(2, len(blur.shape))))
-
-
 def _spectra(observation: Observation, estimate: jax.Array) -> _Spectra:
-    A, noise = observation.operator, observation.noise
+    A, noise, grid = observation.operator, observation.noise, observation.operator.grid
     assert isinstance(A, Blur)
-    taper = _taper(A)
-    coarse_taper = taper[:: A.factor, :: A.factor]
-    fine, coarse = _Rings.of(A.shape[:2]), _Rings.of(A.output_shape[:2])
+    fine, coarse = _Rings.of(A.shape, grid), _Rings.of(A.output_shape, grid)
+    coarse_taper = taper(A)[(slice(None, None, A.factor),) * grid.rank]
 
-    def tapered_power(x: jax.Array, taper: np.ndarray) -> jax.Array:
-        return power(taper * (x - jnp.sum(taper * x, (0, 1)) / taper.sum()))
+    def tapered_power(x: jax.Array, window: np.ndarray) -> jax.Array:
+        return power(window * (x - jnp.sum(window * x, grid.extent) / window.sum()), grid)
 
-    def impulse(shape: tuple[int, ...]) -> jax.Array:
-        return jnp.zeros(shape).at[0, 0].set(np.sqrt(np.prod(shape[:2])))
+    def transfer(function: LinearMap, shape: tuple[int, ...]) -> jax.Array:
+        impulse = jnp.zeros(shape).at[(0,) * grid.rank].set(math.prod(grid.sizes(shape)) ** 0.5)
+        return power(function(impulse), grid)
 
     # Holes would scatter the strong low frequencies over all the others.
     y = jnp.where(A.mask, observation.y, A.measure(estimate))
     variance = jnp.mean(coarse_taper**2 * A.support * noise.variance(y))
-    transfer = power(A.replace(factor=1).measure(impulse(A.shape))) / A.factor**2
     # Decimation folds each fine frequency onto a coarse one.
-    down, across = (
+    folds = [
         np.rint(np.fft.fftfreq(size) * A.factor * folded).astype(int) % folded
-        for size, folded in zip(A.shape[:2], y.shape, strict=False)
-    )
+        for size, folded in zip(fine.labels.shape, coarse.labels.shape, strict=True)
+    ]
+    passed = transfer(A.replace(factor=1).measure, A.shape) / A.factor**grid.rank
     response = jnp.zeros((len(coarse.counts), len(fine.counts)))
-    response = response.at[coarse.labels[np.ix_(down, across)], fine.labels].add(transfer)
+    response = response.at[coarse.labels[np.ix_(*folds)], fine.labels].add(passed)
     return _Spectra(
         measured=coarse.mean(tapered_power(y, coarse_taper)),
-        noise=jnp.maximum(variance, 0) * coarse.mean(power(noise.colour(impulse(y.shape)))),
+        noise=jnp.maximum(variance, 0) * coarse.mean(transfer(noise.colour, y.shape)),
         response=divide(response, coarse.counts[:, None]),
-        estimated=fine.mean(tapered_power(estimate, taper)),
+        estimated=fine.mean(tapered_power(estimate, taper(A))),
     )
 
 
@@ -150,7 +149,7 @@ class SignalSpectrum(NamedTuple):
     """Powers in each ring of frequency, one cycle a window wide.
 
     Attributes:
-      true: That of the images, as far as the measurements show it and extrapolated beyond.
+      true: That of the images, by the fitted law.
       estimated: That of their reconstructions.
       ceiling: The mean square of all that is extrapolated, if the power fell no further.
     """
@@ -165,19 +164,15 @@ def signal_spectrum(observations: Batch, estimates: jax.Array) -> SignalSpectrum
     A = observations[0].operator
     each = observations.map(lambda _, *pair: _spectra(*pair), jax.random.key(0), estimates)
     spectra = _Spectra(*(powers.mean(0) for powers in each))
-    fine, counts = _Rings.of(A.shape[:2]), _Rings.of(A.output_shape[:2]).counts
-    weights = 1 / (2 / np.maximum(len(observations) * counts, 1e-9) + MISFIT**2)
-    weights[:_LOWEST_RING] = 0
+    fine, counts = _Rings.of(A.shape, A.grid), _Rings.of(A.output_shape, A.grid).counts
+    weights = counts * (np.arange(len(counts)) >= _LOWEST_RING)
     law = _fit_law(spectra, fine.step * np.arange(len(fine.counts)), weights / weights.sum())
-    # Where the measurements show a ring's own power, it replaces the law's: one step of EM.
     expected = spectra.response @ law + spectra.noise
     shares = divide(spectra.response * law, expected[:, None])
-    surplus = (divide(spectra.measured, expected) - 1) * counts @ shares**2
-    true = law * (1 + divide(surplus, fine.counts))
-    rings = np.arange(len(true))
+    rings = np.arange(len(law))
     last = jnp.max(jnp.where(shares.max(0) > _VISIBLE_SHARE, rings, 0))
     ceiling = law[last] * jnp.sum((rings > last) * fine.counts) / fine.counts.sum()
-    return SignalSpectrum(true, spectra.estimated, ceiling)
+    return SignalSpectrum(law, spectra.estimated, ceiling)
 
 
 def complete(
@@ -189,24 +184,22 @@ def complete(
     large. Power that they should not have is their own artefacts, and is filtered out.
     """
     A = observations[0].operator
-    rings = _Rings.of(A.shape[:2])
+    grid, rings = A.grid, _Rings.of(A.shape, A.grid)
     wanted, present, _ = signal_spectrum(observations, estimates)
 
     def by_frequency(values: jax.Array) -> jax.Array:
         return values.at[:_LOWEST_RING].set(0)[rings.labels]
 
-    def filtered(images: jax.Array, transfer: jax.Array) -> jax.Array:
-        transfer = jnp.expand_dims(transfer, range(2, len(A.shape)))
-        return fft.ifftn(transfer * fft.fftn(images, (1, 2)), (1, 2)).real
-
     lacking = by_frequency(jnp.maximum(wanted - _SLACK * present, 0))
-    detail = filtered(jax.random.normal(key, estimates.shape), jnp.sqrt(lacking))
-    energy = jax.vmap(lambda miss: spread.smooth(interior(A) * miss**2, 1.5)[0])(misses)
-    detail *= jnp.sqrt(divide(energy, jnp.mean(energy * _taper(A) ** 2)))
+    detail = filtered(jax.random.normal(key, estimates.shape), jnp.sqrt(lacking), grid)
+    energy = jax.vmap(lambda miss: smooth((taper(A) > 0) * miss**2, grid, 1.5)[0])(misses)
+    detail *= jnp.sqrt(divide(energy, jnp.mean(energy * taper(A) ** 2)))
 
     excess = by_frequency(jnp.maximum(1 - jnp.sqrt(divide(_SLACK * wanted, present)), 0))
     # A smooth response makes a short filter, which cannot ring far into black surroundings.
-    artefacts = filtered(estimates, spread.smooth(excess, min(A.shape[:2]) / 25)[0])
+    artefacts = filtered(
+        estimates, smooth(excess, Grid(grid.axes[: grid.rank]), min(excess.shape) / 25)[0], grid
+    )
     signals = estimates - artefacts + detail
     # An estimate rings faintly around bright objects. A copy would take that for light, and emit
     # photons where the real image had none.
@@ -218,4 +211,5 @@ def _black_level(observation: Observation) -> jax.Array:
     """The value at which the noise variance falls to zero. Gaussian noise has none."""
     y = observation.y
     variance, slope = jax.jvp(observation.noise.variance, (y,), (jnp.ones_like(y),))
-    return jnp.where(slope > 0, y - divide(variance, slope), -jnp.inf).min((0, 1), keepdims=True)
+    levels = jnp.where(slope > 0, y - divide(variance, slope), -jnp.inf)
+    return levels.min(observation.operator.grid.extent, keepdims=True)

@@ -1,58 +1,48 @@
 """A fitted calibration, and the error bars that it puts on a reconstruction."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
-from jax.scipy.special import logit, ndtri
 from jax.typing import ArrayLike
 
-from ssluq import metrics, require
-from ssluq.linalg import divide, full_precision
+from ssluq import metrics
+from ssluq.linalg import full_precision
 from ssluq.observation import Observation
-from ssluq.uq import spread
-
-# Quantiles are tabled at these levels, evenly spaced in log odds from 0.0001 to 0.9999.
-_LOG_ODDS = np.linspace(-9.25, 9.25, 149)
-LEVELS = 1 / (1 + np.exp(-_LOG_ODDS))
-_LOG_EDGES = np.linspace(-10, 7, 1025)
+from ssluq.uq.calibration import draws, inflation, quantiles, spread
+from ssluq.uq.samples import ErrorSamples
 
 
-def tabulate(scores: jax.Array, weights: ArrayLike) -> jax.Array:
-    """Weighted quantiles at `LEVELS` of positive scores near one, from a fine histogram."""
-    position = (jnp.log(scores) - _LOG_EDGES[0]) / (_LOG_EDGES[1] - _LOG_EDGES[0])
-    bins = jnp.clip(jnp.nan_to_num(position), 0, len(_LOG_EDGES) - 2).astype(int)
-    weights = jnp.broadcast_to(weights, scores.shape).astype(float)
-    counts = jnp.bincount(bins.ravel() + 1, weights.ravel(), length=len(_LOG_EDGES))
-    table = jnp.exp(jnp.interp(LEVELS, divide(jnp.cumsum(counts), counts.sum()), _LOG_EDGES))
-    return jnp.where(counts.sum() > 0, table, ndtri((1 + LEVELS) / 2))
+class Diagnostics(NamedTuple):
+    """What a calibration found on its way. No error bar depends on it.
 
+    Attributes:
+      vouched: The share of the signal space in which the measurements can test the error.
+      inflation: The real error variance over the bootstrap's: measured, then unmeasured directions.
+      sharpening: How much of the pilot bootstrap's error was taken out of the replicates' signals.
+      extent: The share of the group's range that moved them.
+    """
 
-def _look_up(table: jax.Array, level: ArrayLike) -> jax.Array:
-    require.level(level)
-    return jnp.interp(logit(level), _LOG_ODDS, table, right=jnp.inf)
-
-
-def measured_share(leverage: jax.Array, odds: jax.Array) -> jax.Array:
-    """The share of each entry's error variance that lies in measured directions."""
-    return divide(leverage * odds, leverage * odds + (1 - leverage) * (1 - odds))
+    vouched: jax.Array
+    inflation: jax.Array
+    sharpening: jax.Array
+    extent: jax.Array
 
 
 class Calibration(struct.PyTreeNode):
     """The error model of one estimator. It applies to new observations of the same kind.
 
     With s the spread, the error variance in each kind of direction is gain·s² + floor. The
-    kinds, in order, are measured, unmeasured and unvouched.
+    kinds, in order, are measured, unmeasured and unidentified.
 
     Attributes:
       weights: The regression from `spread.features` to s.
       odds: The error in a measured direction, as a share of that plus one in an unmeasured.
-      quantiles: For each kind, |error| / √variance at `LEVELS`.
-      ball: A whole image's MSE over its estimate, at `LEVELS`.
+      quantiles: For each kind, |error| / √variance at `quantiles.LEVELS`.
+      ball: A whole image's MSE over its estimate, at those levels.
       doubt: The relative standard error of that estimate.
-      vouched: The share of the signal space in which the measurements can test the error.
-      sharpening: How much the bootstrap copies were sharpened.
-      extent: The share of the group's range that the data chose.
+      spectrum: The power spectrum of error / √variance, which holds its correlation.
     """
 
     weights: jax.Array
@@ -62,32 +52,44 @@ class Calibration(struct.PyTreeNode):
     quantiles: jax.Array
     ball: jax.Array
     doubt: jax.Array
-    vouched: jax.Array
-    sharpening: jax.Array
-    extent: jax.Array
+    spectrum: jax.Array
+    diagnostics: Diagnostics
+
+    @property
+    def vouched(self) -> jax.Array:
+        """The share of the signal space in which the measurements can test the error."""
+        return self.diagnostics.vouched
 
     @full_precision()
     def variances(self, observation: Observation, estimate: jax.Array) -> jax.Array:
         """Each entry's error variance in the three kinds of direction, on a new last axis."""
         s = spread.features(observation, estimate) @ self.weights
-        measured = measured_share(observation.operator.leverage, self.odds)
+        measured = inflation.measured_share(observation.operator.leverage, self.odds)
         shares = jnp.stack([measured, 1 - measured, jnp.ones_like(measured)], -1)
         inside = jnp.asarray(observation.operator.field_of_view)[..., None]
         return inside * shares * (self.gains * jnp.square(s[..., None]) + self.floors)
 
     def margin(self, variances: jax.Array, level: ArrayLike) -> jax.Array:
         """Half the width of the interval at `level`."""
-        quantiles = jax.vmap(_look_up, (0, None))(self.quantiles, level)
-        return jnp.sqrt(jnp.sum(jnp.where(variances > 0, variances * quantiles**2, 0), -1))
+        q = jax.vmap(quantiles.look_up, (0, None), -1)(self.quantiles, level)
+        return jnp.sqrt(jnp.sum(jnp.where(variances > 0, variances * q**2, 0), -1))
 
     def mse_bound(self, mse: ArrayLike, level: ArrayLike) -> jax.Array:
         """The bound at `level` on an image's MSE, from its estimate."""
-        return _look_up(self.ball, level) * mse
+        return quantiles.look_up(self.ball, level) * mse
 
     def error_bars(self, observation: Observation, estimate: jax.Array) -> "ErrorBars":
         """The error bars on the estimator's `estimate` for `observation`. It needs no network."""
         variances = self.variances(observation, estimate)
         return ErrorBars(estimate, variances, variances.sum(-1).mean(), self)
+
+    def error_samples(
+        self, key: jax.Array, observation: Observation, estimate: jax.Array, samples: int = 99
+    ) -> ErrorSamples:
+        """Draws of the whole error of `estimate`, with the marginals of `error_bars`."""
+        signs, levels = draws.copula(key, self.spectrum, self.ball, (samples, *estimate.shape))
+        variances = self.variances(observation, estimate)
+        return ErrorSamples(estimate, signs * self.margin(variances, levels))
 
 
 class ErrorBars(struct.PyTreeNode):
@@ -96,7 +98,7 @@ class ErrorBars(struct.PyTreeNode):
     Attributes:
       estimate: x̂.
       variances: Each entry's error variance, by kind of direction on the last axis.
-      mse: The estimate of ‖x̂ − x‖²/n. In unvouched directions it counts a safe bound, or for a
+      mse: The estimate of ‖x̂ − x‖²/n. In unidentified directions it counts a safe bound, or for a
         blurred image an extrapolation.
     """
 

@@ -12,7 +12,7 @@ from ssluq import Batch, fft, operators, uq
 from ssluq.networks.weighting import Weighting
 from ssluq.noise import Correlated, Gaussian, PoissonGaussian
 from ssluq.operators.convolution import gaussian_kernel
-from ssluq.uq import extrapolation
+from ssluq.uq.calibration import extrapolation
 
 KEY = jax.random.key(0)
 COUNT, SIDE = 6, 72
