@@ -14,7 +14,6 @@ import numpy as np
 
 from experiments import common, mri_scan, scoring
 from ssluq import Batch, io, noise, operators, reconstruction, uq
-from ssluq.operators import coils
 from ssluq.reconstruction import Scan, TrainedModel
 
 SIGMA = 0.05
@@ -116,7 +115,7 @@ def mri(setting: common.Setting) -> common.Scores:
     scans = [reconstruction.mri_scan("brain", kspace)]
     maps = operators.espirit(kspace, mask)
     # The reference has noise of its own in the lines that the reconstruction never saw.
-    covariance = coils.noise_covariance(full, np.ones_like(mask))
+    covariance = operators.noise_covariance(full, np.ones_like(mask))
     floor = (
         np.einsum("yxc,cd,yxd->yx", maps.conj(), covariance, maps).real[..., None]
         / 2

@@ -2,18 +2,17 @@
 
     python -m experiments.pretraining --workdir=runs/pretraining
 
-It writes WORKDIR/weights/weights.npz, which ships as ssluq/networks/starting/weights.npz. It takes
-20 minutes on one H100, and resumes after a kill. docs/starting.md has the expected figures.
+It writes the model to WORKDIR/weights/model, and resumes after a kill. It is sized for a GPU, and
+only `--quick` has been run.
 """
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 
 from experiments import common
 from experiments.pretraining import curriculum
-from ssluq import training
+from ssluq import methods, training
 from ssluq.networks import Starting
 
 STEPS, BATCH_SIZE, SCENES = 24_000, 16, 4096
@@ -27,7 +26,7 @@ def weights(setting: common.Setting) -> common.Scores:
     pool, unseen = (curriculum.pool(key, count, size) for key in (train_key, held_out_key))
     trainer = training.Trainer(
         curriculum.Pretraining(),
-        Starting(pretrained=False, dtype=None if jax.default_backend() == "cpu" else jnp.bfloat16),
+        Starting(dtype=None if jax.default_backend() == "cpu" else jnp.bfloat16),
         learning_rate=2e-3,
         batch_size=batch_size,
         orthogonalise=True,
@@ -41,8 +40,9 @@ def weights(setting: common.Setting) -> common.Scores:
     key, folder = jax.random.key(setting.seed), setting.workdir / "checkpoints"
     model, _ = training.train(key, trainer, task, steps=steps, folder=folder, average=True)
     assert model.history is not None
-    flat = traverse_util.flatten_dict(model.net.params["weights"], sep="/")
-    np.savez_compressed(setting.workdir / "weights.npz", **jax.tree.map(np.float16, flat))
+    if not (setting.workdir / "model").exists():
+        net = model.net.replace(module=Starting())
+        model.replace(method=methods.Method(), net=net).save(setting.workdir / "model")
     return {
         "starting": {"held_out_loss": np.nanmin(model.history[..., 2])},
         "untrained": {"held_out_loss": model.history[0, 0, 2]},

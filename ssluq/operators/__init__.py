@@ -3,7 +3,7 @@
 from ssluq.linalg import conjugate_gradient
 from ssluq.operators.base import Operator
 from ssluq.operators.blocks import Blocks, block_sensing
-from ssluq.operators.coils import espirit
+from ssluq.operators.coils import espirit, noise_covariance
 from ssluq.operators.convolution import blur, downsampling, gaussian_kernel, reflected_blur
 from ssluq.operators.dense import blurring, gaussian, matrix, subsampling, to_dense
 from ssluq.operators.families import CameraShake, Family
@@ -32,6 +32,7 @@ __all__ = [
     "linear",
     "matrix",
     "mri",
+    "noise_covariance",
     "pilots",
     "reflected_blur",
     "subsampling",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from ssluq import problems
 from ssluq.compiling import quick_jit
-from ssluq.methods import ScoreMatching
 from ssluq.observation import Batch
 from ssluq.problems.scans import Scan, in_one_form
 from ssluq.reconstruction.holdout import Piece, sampler
@@ -33,7 +33,8 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     random, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
     # A network that held out only some entries was trained on all of the second measurements.
     has_seconds = scans[0].second is not None and (holdout.by != "entries" or None in sources)
-    is_sampled = isinstance(model.method, ScoreMatching) and scans[0].kind != "identity"
+    denoises = problems.BY_NAME[scans[0].kind].denoises
+    is_sampled = model.method.needs.score_network and not denoises
     thinning = len(sources) * (_SAMPLER_THINNING if is_sampled else 1)
 
     def batches(pieces: Sequence[Piece]) -> tuple[Batch, Batch | None]:
@@ -52,4 +53,4 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     observations, seconds = batches(everything)
     _, frames = np.unique([f"{p.scan.digest} {p.frame}" for p in everything], return_inverse=True)
     evidence = Evidence.join(observations, parts, seconds)
-    return _fit(keys[2], evidence, group, frames if scans[0].kind == "identity" else None)
+    return _fit(keys[2], evidence, group, frames if denoises else None)

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ssluq import InputError, data, operators
+from ssluq.data import scenes
 
 KEYS = jax.random.split(jax.random.key(0), 1500)
 
@@ -50,3 +51,12 @@ def test_shake_kernels_sum_to_one_are_centred_and_vary_in_size():
     assert_allclose(np.einsum("kij,aij->ka", kernels, offsets), 0, atol=1e-4)
     reach = np.max((kernels > 0) * np.abs(offsets).max(0), (1, 2))
     assert reach.min() <= 4 and reach.max() >= 12
+
+
+@pytest.mark.parametrize("scene", [scenes.photograph, scenes.micrograph, scenes.section])
+def test_scenes_are_in_range_differ_by_key_and_are_smoother_than_noise(scene):
+    draw = jax.jit(lambda seed: scene(jax.random.key(seed), 48))
+    images = np.stack([draw(seed) for seed in range(4)])
+    assert images.shape == (4, 48, 48, 3) and 0 <= images.min() < images.max() <= 1
+    assert len({image.tobytes() for image in images}) == 4
+    assert np.diff(images, axis=1).var() < images.var((1, 2)).mean()

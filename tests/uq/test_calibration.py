@@ -13,7 +13,7 @@ from ssluq import Batch, Observation, operators, uq
 from ssluq.data import piecewise_smooth
 from ssluq.noise import Gaussian
 from ssluq.operators.dense import Matrix
-from ssluq.uq.calibration import holdout
+from ssluq.uq.calibration import holdout, spread
 
 KEY = jax.random.key(0)
 COUNT, SIZE = 256, 32
@@ -182,3 +182,12 @@ def test_pairs_calibrate_an_estimator_that_cannot_have_entries_hidden():
     )
     assert covered(bars, 0.9).mean() == pytest.approx(0.9, abs=0.025)
     assert_allclose(bars.mse.mean(), np.mean((bars.estimate - signals()) ** 2), rtol=0.2)
+
+
+@pytest.mark.parametrize("is_fitted_with_a_mask", [False, True])
+def test_a_mask_that_hides_nothing_changes_no_spread(is_fitted_with_a_mask):
+    whole = Observation(signals()[0], operators.identity(SIZE), Gaussian(0.1))
+    masked = whole.without(np.zeros(SIZE, bool))
+    count = spread.features(masked if is_fitted_with_a_mask else whole, whole.y).shape[-1]
+    weights = np.random.default_rng(0).random(count)
+    assert_allclose(*(spread.predict(each, whole.y, weights) for each in (whole, masked)), 1e-5)

@@ -1,4 +1,4 @@
-"""The starting network and its weights."""
+"""A network for any operator and noise, to train once and start from."""
 
 from ssluq.networks.starting.network import Starting
 

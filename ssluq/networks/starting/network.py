@@ -1,14 +1,11 @@
-"""The starting network: trained once, on generated scenes, for any operator and noise."""
+"""The network that `experiments.pretraining` trains on generated scenes."""
 
 import functools
-from importlib import resources
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
-from flax import traverse_util
 
 from ssluq import require
 from ssluq.networks.starting import features
@@ -25,17 +22,15 @@ _SCALAR_SPEED = 3.0
 
 
 class Starting(nn.Module):
-    """A reconstructor of images with any number of channels, which starts from shipped weights.
+    """One set of weights for any operator, noise and number of channels. None are shipped.
 
     It takes measured pixels in one pass. With any other operator, eight passes alternate with
     data consistency. Its result does not depend on the image's units.
 
     Attributes:
-      pretrained: If false, it starts from random weights, as the identity on pixels.
       dtype: Of the convolutions. `jnp.bfloat16` speeds up training on an accelerator.
     """
 
-    pretrained: bool = True
     dtype: Any = None
 
     @nn.compact
@@ -43,22 +38,13 @@ class Starting(nn.Module):
         shape = observation.operator.shape
         require.image("Starting", observation.operator.grid.rank)
         if self.is_initializing():
-            initial = shipped() if self.pretrained else _random(self.make_rng("params"))
-            self.put_variable("params", "weights", jax.tree.map(jnp.asarray, initial))
+            self.put_variable("params", "weights", _initial(self.make_rng("params")))
             return jnp.zeros(shape)
         solve = _denoised if observation.operator.footprint == "pixel" else _unrolled
         return solve(self.get_variable("params", "weights"), self.dtype, observation)
 
 
-@functools.cache
-def shipped() -> dict[str, Any]:
-    """The weights that `experiments.pretraining` made."""
-    with resources.files(__package__).joinpath("weights.npz").open("rb") as file:
-        flat = {name: array.astype(np.float32) for name, array in np.load(file).items()}
-    return traverse_util.unflatten_dict(flat, "/")
-
-
-def _random(key: jax.Array) -> dict[str, Any]:
+def _initial(key: jax.Array) -> dict[str, Any]:
     sigma = jnp.ones((2, STRIDE, STRIDE))
     trunk: dict[str, Any] = {}
     inputs = jnp.stack([sigma] * 4, -1)

@@ -63,7 +63,7 @@ class Calibration(struct.PyTreeNode):
     @full_precision()
     def variances(self, observation: Observation, estimate: jax.Array) -> jax.Array:
         """Each entry's error variance in the three kinds of direction, on a new last axis."""
-        s = spread.features(observation, estimate) @ self.weights
+        s = spread.predict(observation, estimate, self.weights)
         measured = inflation.measured_share(observation.operator.leverage, self.odds)
         shares = jnp.stack([measured, 1 - measured, jnp.ones_like(measured)], -1)
         inside = jnp.asarray(observation.operator.field_of_view)[..., None]

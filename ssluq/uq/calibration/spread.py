@@ -65,6 +65,15 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     return jnp.concatenate([place[..., None] * sizes for place in places], -1)
 
 
+def predict(observation: Observation, estimate: jax.Array, weights: jax.Array) -> jax.Array:
+    """s. In one folder, only some files may have unmeasured pixels, and so features for them."""
+    phi = features(observation, estimate)
+    count = phi.shape[-1]
+    if len(weights) < count:
+        weights = jnp.concatenate([weights, weights, 0 * weights])
+    return phi @ weights[:count]
+
+
 def regress(
     observations: Batch, estimates: jax.Array, errors: jax.Array, counted: jax.Array
 ) -> jax.Array:
