@@ -2,8 +2,47 @@
 
 import os
 
+import pytest
+
 os.environ["XLA_FLAGS"] = (
     f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0".strip()
 )
 # The commands keep compiled programs in the user's home, which tests must leave alone.
 os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
+
+
+def pytest_collection_modifyitems(items):
+    """Whole jobs go first, so that no worker is left with one at the end."""
+    items.sort(
+        key=lambda item: item.path.parent.name not in ("reconstruction", "study", "problems")
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_training_steps():
+    """With no optimisation at all, an image network's step would be ten times slower."""
+    from ssluq import compiling
+    from ssluq.training import rounds
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rounds, "lasting_jit", lambda step, _: compiling.quick_jit(step))
+        yield
+
+
+@pytest.fixture(scope="module")
+def small_recipes():
+    """Whole jobs with shallow networks and few rounds. .ci/experiments runs the real recipes."""
+    from ssluq.networks import Denoiser, Shrinkage, UNet
+    from ssluq.training import RECIPES, rounds
+
+    bare = UNet((8,), blocks=0)
+    networks = {
+        "pixels": Denoiser(UNet((16,))),
+        "blur": Shrinkage(bare, rounds=1, levels=2, damping=0.12, weighted=True),
+        "mri": Shrinkage(bare, rounds=1, steps=8, levels=2),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, network in networks.items():
+            patch.setitem(RECIPES, name, RECIPES[name].replace(network=network))
+        patch.setattr(rounds, "ROUNDS", 5)
+        yield

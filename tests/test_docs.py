@@ -54,7 +54,8 @@ PAGES = [page for page in sorted(README.parent.glob("docs/*.md")) if examples(pa
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_example_of_the_manual_runs(page, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_every_example_of_the_manual_runs(small_recipes, page, tmp_path, monkeypatch):
     """At a small size, with stand-ins for the names and files that a reader would have."""
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)

@@ -23,10 +23,12 @@ def run(name):
     return variables
 
 
+@pytest.mark.slow
 def test_the_tour_ends_in_intervals_that_cover():
     assert float(run("tour.ipynb")["coverage"]) == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow
 def test_your_own_pieces_join_the_study(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     variables = run("your_own.ipynb")

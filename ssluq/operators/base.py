@@ -51,7 +51,7 @@ class Operator(struct.PyTreeNode):
         if "measure" in vars(cls):
             # A parent's fast forms hold only for the `measure` that it has too.
             parents = [vars(parent) for parent in cls.__mro__[1:]]
-            for name in set(_DERIVED_FROM_MEASURE) - set(vars(cls)):
+            for name in sorted(set(_DERIVED_FROM_MEASURE) - set(vars(cls))):
                 if "measure" in next(parent for parent in parents if name in parent):
                     setattr(cls, name, vars(Operator)[name])
 

@@ -54,6 +54,7 @@ def test_shake_kernels_sum_to_one_are_centred_and_vary_in_size():
 
 
 @pytest.mark.parametrize("scene", [scenes.photograph, scenes.micrograph, scenes.section])
+@pytest.mark.slow
 def test_scenes_are_in_range_differ_by_key_and_are_smoother_than_noise(scene):
     draw = jax.jit(lambda seed: scene(jax.random.key(seed), 48))
     images = np.stack([draw(seed) for seed in range(4)])

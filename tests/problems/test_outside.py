@@ -13,6 +13,7 @@ class CodedSpectrum(operators.Operator):
     """The lower half of the cosine transform, behind a mask of signs."""
 
     signs: jax.Array
+    norm = 1.0
 
     def measure(self, x):
         return jax.scipy.fft.dct(self.signs * x, norm="ortho")[: len(x) // 2]
@@ -32,7 +33,7 @@ class Coded(problems.Linear):
 
 
 @pytest.fixture(autouse=True)
-def registered():
+def registered(small_recipes):
     problems.register(Coded())
     yield
     problems.BY_NAME.pop("coded", None)
@@ -55,9 +56,10 @@ def test_it_is_reconstructed_with_honest_intervals(tmp_path):
     assert assert_honest(tmp_path / "out", "y", truth, tolerance=0.4) < 0.5 * plain
 
 
-def test_it_gets_a_row_of_the_study_that_opens_without_it(tmp_path):
+def test_it_gets_a_row_of_the_study_that_opens_without_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(study.cells, "_calibrate", lambda *_: ({}, {}))  # Tested above.
     study.run(study.Config(("ssdu",), ("coded",), (0.1,), (16,), trials=1), tmp_path)
     del problems.BY_NAME["coded"]
     scores = study.load(tmp_path).table.set_index(["operator", "tool", "metric"]).value["coded"]
     assert scores["reconstruction", "mse"] < scores["reconstruction", "pinv_mse"]
-    assert 0.82 < scores["calibrated", "coverage_90"] < 0.97
+    assert scores["sure", "estimate"] == pytest.approx(scores["sure", "truth"], rel=0.15)

@@ -9,7 +9,7 @@ from ssluq.training import rounds
 
 
 @pytest.fixture(scope="module", autouse=True)
-def counting_clock():
+def counting_clock(small_recipes):
     clock = threading.local()
 
     def monotonic():

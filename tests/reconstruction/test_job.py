@@ -126,6 +126,7 @@ def test_a_filter_stands_in_for_a_network_that_returns_its_input(denoised, tmp_p
     assert assert_honest(tmp_path / "out", "=a<b>", denoised[2], tifffile.imread, "tif") < 2e6
 
 
+@pytest.mark.slow
 def test_a_jpeg_is_untrusted_and_still_improved(denoised, tmp_path, capsys):
     noisy, truth = tifffile.imread(denoised[0]) / 160, denoised[2] / 160
     Image.fromarray(noisy.round().astype(np.uint8)).save(tmp_path / "a.jpg", quality=50)
@@ -143,6 +144,7 @@ def test_a_jpeg_is_untrusted_and_still_improved(denoised, tmp_path, capsys):
     assert np.mean((tifffile.imread(written) - truth) ** 2) < 0.9 * before
 
 
+@pytest.mark.slow
 def test_a_wrong_sigma_huge_values_and_a_missing_border_do_no_harm(denoised, tmp_path, capsys):
     noisy, truth, unit = tifffile.imread(denoised[0]).astype(np.float32), denoised[2], 1e16
     noisy[:20] = np.nan

@@ -1,12 +1,14 @@
 """`ssluq reconstruct` through a mask, a blur, a matrix and MRI."""
 
 import numpy as np
+import pytest
 from scipy import ndimage
 
 from ssluq import operators, reconstruction
 from tests.reconstruction.jobs import assert_honest, reconstruct, scene
 
 
+@pytest.mark.slow
 def test_inpainting_a_colour_stack(tmp_path):
     random = np.random.default_rng(0)
     truth = np.stack([scene(seed, (49, 51)) for seed in range(8)])[..., None] * [1.0, 0.8, 0.6]
@@ -39,6 +41,7 @@ def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
     assert file.shape == (32, 32)
 
 
+@pytest.mark.slow
 def test_one_undersampled_mri_scan(tmp_path):
     random, (down, across) = np.random.default_rng(0), np.mgrid[-1:1:45j, -1:1:48j]
     truth = 100 * scene(0, (45, 48)) * (np.hypot(down, across) < 0.75)
@@ -71,6 +74,7 @@ def test_one_undersampled_mri_scan(tmp_path):
     assert np.mean((upper - lower)[inside]) < 6 * np.sqrt(np.mean((image - truth)[inside] ** 2))
 
 
+@pytest.mark.slow
 def test_deblurring_a_window_of_a_larger_scene(tmp_path):
     whole, kernel = scene(4, (112, 112)), np.asarray(operators.gaussian_kernel(1.2))
     truth, blurred = (each[8:-8, 8:-8] for each in (whole, ndimage.convolve(whole, kernel)))

@@ -23,6 +23,7 @@ def save_pairs(folder, truth, masks=(True, True)):
     )
 
 
+@pytest.mark.slow
 def test_pairs_with_two_masks_train_and_calibrate_inpainting(tmp_path):
     truth = scene(3, (128, 144))
     flags = save_pairs(tmp_path, truth, np.random.default_rng(5).random((2, *truth.shape)) < 0.6)
@@ -53,6 +54,7 @@ def test_pairs_that_cannot_test_each_other_are_refused(tmp_path, capsys):
     assert "is a copy of" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_prior_from_noisy_images_denoises_and_then_inpaints(tmp_path, capsys):
     truth, other = scene(0, (128, 144)), scene(1, (48, 48))
     flags = save_pairs(tmp_path, truth)

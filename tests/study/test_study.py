@@ -128,6 +128,7 @@ def test_own_signals_are_split_apart_and_scaled_to_their_peak(tmp_path):
     assert len(np.unique(np.concatenate([split.signals for split in data]), axis=0)) == 60
 
 
+@pytest.mark.slow
 def test_a_study_of_small_images_denoises_them(tmp_path):
     angle = np.random.default_rng(0).uniform(0, 6.3, (80, 1, 1)) + np.indices((8, 7)).sum(0) / 3
     np.save(tmp_path / "waves.npy", np.sin(angle))
@@ -149,16 +150,20 @@ def with_priors_and_pairs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["sure_score", "paired"])
+@pytest.mark.slow
 def test_priors_and_pairs_learn_and_are_calibrated(with_priors_and_pairs, method):
     scores = with_priors_and_pairs[1].loc[method]
     assert scores["reconstruction.mse"] < 0.5 * scores["reconstruction.pinv_mse"]
     assert 0.83 < scores["calibrated.coverage_90"] < 0.96
 
 
+@pytest.mark.slow
 def test_only_a_prior_has_sample_intervals_and_only_pairs_a_diversity(with_priors_and_pairs):
     folder, scores = with_priors_and_pairs
     verdicts = pd.read_csv(folder / "validity.csv")
     assert list(verdicts[verdicts.tool == "samples"].method) == ["sure_score"]
-    assert 0.4 < scores.loc["sure_score", "samples.coverage_90"] < 0.97
+    prior = scores.loc["sure_score"]
+    assert 0.86 < prior["samples.coverage_90"] < 0.96
+    assert 2.6 < prior["samples.width_90"] / np.sqrt(prior["samples.truth"]) < 3.8  # Normal: 3.3.
     assert scores.loc["paired", "training.diversity"] > 0.98
     assert "samples" in (folder / "report.html").read_text()
