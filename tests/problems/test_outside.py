@@ -39,6 +39,7 @@ def registered(small_recipes):
     problems.BY_NAME.pop("coded", None)
 
 
+@pytest.mark.slow
 def test_it_is_reconstructed_with_honest_intervals(tmp_path):
     keys = jax.random.split(jax.random.key(0), 400)
     truth = np.asarray(jax.jit(jax.vmap(lambda key: data.piecewise_smooth(key, 32)))(keys))
@@ -56,6 +57,7 @@ def test_it_is_reconstructed_with_honest_intervals(tmp_path):
     assert assert_honest(tmp_path / "out", "y", truth, tolerance=0.4) < 0.5 * plain
 
 
+@pytest.mark.slow
 def test_it_gets_a_row_of_the_study_that_opens_without_it(tmp_path, monkeypatch):
     monkeypatch.setattr(study.cells, "_calibrate", lambda *_: ({}, {}))  # Tested above.
     study.run(study.Config(("ssdu",), ("coded",), (0.1,), (16,), trials=1), tmp_path)

@@ -78,6 +78,7 @@ def computed(monkeypatch):
     return asked
 
 
+@pytest.mark.slow
 def test_two_hosts_of_two_devices_share_seven_cells(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
