@@ -10,20 +10,18 @@ import numpy as np
 
 from ssluq import problems, uq
 from ssluq.compiling import quick_jit
-from ssluq.linalg import divide
-from ssluq.noise import Clipped, Noise, Rician
+from ssluq.noise import Clipped, Rician
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import LocalScan, Scan, guard_of
 from ssluq.problems.tiling import Window
-from ssluq.reconstruction import passes, race, referee, verdict
+from ssluq.reconstruction import debiasing, passes, race, referee, verdict
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.passes import Frame, Pass
 
 TILE = 512
 # An estimator that removes less than this share of the noise has learned to copy its input.
 _COLLAPSE = 0.1
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _REASONS = {
     "network": "Hidden pixels bear out the noise level, and the network beat a filter.",
     "blend": "Hidden pixels bear out the noise level, and part of the input is worth keeping.",
@@ -189,7 +187,6 @@ def _in_own_units(scan: Scan, maps: _Maps) -> _Maps:
 
 
 def _unbiased(frame: Frame, result: Pass) -> _Maps:
-    """A denoiser finds the mean of y. Under clipped or Rician noise, that is not yet x."""
     scan, maps = frame.scan, _Maps(result.image, result.margin, result.margin, result.spread)
     is_biased = layer(scan.noise, Clipped) or layer(scan.noise, Rician)
     if not is_biased or problems.BY_NAME[scan.kind].footprint != "pixel":
@@ -198,26 +195,9 @@ def _unbiased(frame: Frame, result: Pass) -> _Maps:
     one_sided = NormalDist().inv_cdf(frame.level) / NormalDist().inv_cdf((1 + frame.level) / 2)
     for window, core, inner in frame.tiles:
         noise = frame.observation(window).noise
-        parts = _signal(noise, *(each[window] for each in result[:3]), max(one_sided, 0.0))
+        parts = debiasing.signal(noise, *(each[window] for each in result[:3]), max(one_sided, 0.0))
         moved[:, *core] = np.asarray(parts)[:, *inner]
     return _Maps(*moved)
-
-
-@quick_jit
-def _signal(
-    noise: Noise, mean: jax.Array, spread: jax.Array, margin: jax.Array, one_sided: float
-) -> jax.Array:
-    below = margin
-    if rician := layer(noise, Rician):
-        # An empty pixel can be missed on one side only. This is near Feldman and Cousins' interval.
-        room = divide(rician.headroom(mean), margin)
-        below *= jnp.interp(room, jnp.array([one_sided, 2]), jnp.array([one_sided, 1]))
-    steps = jnp.stack([0 * mean, -below, margin, *(node * spread for node in _NODES)])
-    image, lower, upper, *nodes = jax.lax.map(noise.signal, mean + steps)
-    variance = sum(w * (x - image) ** 2 for w, x in zip(_NODE_WEIGHTS, nodes, strict=True))
-    # Many true values lie just at the end of the range, which rounding must not leave out.
-    reaches = (jnp.maximum(each, 0) + 1e-5 for each in (image - lower, upper - image))
-    return jnp.stack([image, *reaches, jnp.sqrt(variance / _NODE_WEIGHTS.sum())])
 
 
 def _resampled(
