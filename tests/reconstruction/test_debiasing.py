@@ -14,5 +14,5 @@ def test_a_magnitudes_error_is_right_whatever_share_of_it_is_empty(empty):
     )
     truth = np.interp(means, MEANS, np.linspace(0, 30, len(MEANS)))
     estimate, model = np.float32(random.normal(means, spread)), noise.Rician(noise.Gaussian(1.0))
-    image, _, _, error = debiasing.signal(model, estimate, spread, 1.645 * spread, 0.78)
+    image, _, _, error = np.asarray(debiasing.signal(model, estimate, spread, 1.645 * spread, 0.78))
     assert np.mean(error**2) == pytest.approx(np.mean((image - truth) ** 2), rel=0.12)
