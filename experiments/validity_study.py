@@ -1,6 +1,6 @@
 """Puts each claim of the evaluation paper beside our measurement.
 
-    python -m experiments.validity_study --workdir=runs/validity    # 5 minutes on 2 cores
+    python -m experiments.validity_study --workdir=runs/validity    # 8 minutes on 2 cores
 
 Besides results.csv it writes claims/claims.csv, and the study's own report under claims/study.
 """
