@@ -57,5 +57,12 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     return {name: parsing.with_home(each) for name, each in given if each is not None}
 
 
+def _unless_orphaned(unraisable: Any) -> None:
+    """When one of orbax's reads fails, each of the others prints that its loop has closed."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def run() -> None:
+    sys.unraisablehook = _unless_orphaned
     sys.exit(main(sys.argv[1:]))

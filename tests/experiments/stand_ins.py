@@ -41,6 +41,7 @@ def write(folder):
     for percent, rows in ((1, 10), (4, 43), (10, 109)):
         phi = np.linalg.qr(RANDOM.normal(size=(1089, rows)))[0].T
         scipy.io.savemat(path(f"cs_phi/phi_0_{percent:02}_1089.mat"), {"phi": phi})
+    np.savez(path("mnist.npz"), images=picture(300, 28, 28))
     np.savez(path("faces.npz"), images=picture(8, 10, 112, 92))
     np.savez(path("mri/brain_slices.npz"), images=picture(6, 4, 120, 90))
     keys = jax.random.split(jax.random.key(0), 8)

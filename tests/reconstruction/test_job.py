@@ -173,19 +173,11 @@ def test_steps_repeat_exactly_whatever_the_clock_says(denoised, monkeypatch):
     np.testing.assert_array_equal(*weights)
 
 
-def test_a_damaged_model_is_refused(denoised, tmp_path, capsys):
-    damaged = shutil.copytree(
-        denoised[1] / "model", tmp_path / "model", ignore=shutil.ignore_patterns("d")
-    )
-    assert (
-        main(
-            [
-                "reconstruct",
-                f"--input={denoised[0]}",
-                f"--output={tmp_path / 'out'}",
-                f"--model={damaged}",
-            ]
-        )
-        == 2
-    )
-    assert "weights are missing or damaged" in capsys.readouterr().err
+def test_a_damaged_model_gets_one_line(denoised, tmp_path):
+    damaged = shutil.copytree(denoised[1] / "model", tmp_path / "model")
+    shutil.rmtree(damaged / "weights/ocdbt.process_0/d")
+    flags = f"--input={denoised[0]}", f"--output={tmp_path / 'out'}", f"--model={damaged}"
+    command = [sys.executable, "-m", "ssluq", "reconstruct", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and "weights are missing or damaged" in line
