@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from ssluq import operators
 from ssluq.noise import (
     Correlated,
     Mixed,
@@ -155,3 +156,18 @@ def test_a_given_sigma_is_checked(rng, sigma):
     fit = estimate(stack(scene(rng) + rng.normal(0, 20, SHAPE)), sigma=sigma)
     assert bool(fit.refusal) == (sigma != 20)
     assert fit.noise.sigma[0] == pytest.approx(20, rel=0.02)
+
+
+@pytest.mark.parametrize("width", [0.55, 0.7])
+def test_blurred_noise_keeps_its_faint_high_frequencies(rng, width):
+    def spectrum(kernel):
+        return np.abs(np.fft.fft2(kernel / np.linalg.norm(kernel), (16, 16))) ** 2
+
+    kernel = np.asarray(operators.gaussian_kernel(width))
+    coloured = ndimage.convolve(rng.normal(0, 15, SHAPE), kernel / np.linalg.norm(kernel))
+    clean = ndimage.gaussian_filter(scene(rng), 1.5)
+    found, true = (
+        spectrum(layer(estimate(stack(clean + coloured)).noise, Correlated).kernel),
+        spectrum(kernel),
+    )
+    assert np.abs(np.log(found / true))[true > 0.03].max() < 0.4

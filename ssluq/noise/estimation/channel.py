@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy import optimize
 
 from ssluq.noise.estimation import kernels, mixture, surface
 from ssluq.noise.estimation.blocks import MIN_BLOCKS, Blocks, some
@@ -11,7 +12,7 @@ from ssluq.noise.estimation.surface import Surface
 
 # Models are chosen on a sample of the blocks, and then fitted to more.
 _CHOOSING, _FITTING = 1024, 8192
-_MIN_WHOLE_BLOCKS = 32
+_MIN_WHOLE_BLOCKS, _COST_OF_ALL_TAPS = 32, 30
 _MOST_TEXTURE, _LINE_SHARE = 0.9, 0.85
 # The error of the variance that remains on large real images.
 _LEAST_ERROR = 0.006
@@ -28,6 +29,8 @@ SHORT_GRAIN, _WIDE_GRAIN, _UNEVEN_GRAIN = 1.0, 1.0, 1.5
 # A short filter that changes the log variance by more than a little needs clear evidence. A wide
 # one can also mimic a faint, smooth image, which has no texture.
 _SMALL_CHANGE, _CLEAR_GRAIN, _WIDE_GAIN = 0.15, 2.5, 0.55
+# What faint texture gains a free filter over a Gaussian blur, for each block.
+_BLUR_ALLOWANCE = 0.15
 # The noise would absorb the texture of the quieter blocks, unless that is tied closer to the rest.
 _NARROW_SPREAD = np.array(1.8)
 
@@ -95,8 +98,10 @@ def fit(
     if not rayleigh:
         mix, variances = _constant_if_as_good(mix, few, variances)
     mix, doubt = _choose_correlation(mix, many, variances)
-    free, mix = _ANY & (mix.taps != 0), mix._replace(spread=_NARROW_SPREAD)
-    last = many[many.whole] if free.any() else many
+    mix = mix._replace(spread=_NARROW_SPREAD)
+    mix, free, more_doubt = _restarted_as_blur(mix, many[many.whole], variances)
+    doubt += more_doubt
+    last = many[many.whole] if mix.taps[_ANY].any() else many
     mix, _ = mixture.fit(mix, last, variances.at(last), free, 30)
     mix, variances = resurfaced(mix, variances, blocks)
 
@@ -119,6 +124,41 @@ def fit(
         float(np.hypot(_LEAST_ERROR, 0.15 * seen + seen**2 + doubt)),
         lenient,
     )
+
+
+def _restarted_as_blur(
+    found: Mixture, blocks: Blocks, variances: Surface
+) -> tuple[Mixture, np.ndarray, float]:
+    """This fit or one that starts from a Gaussian blur, its free taps, and the doubt that adds.
+
+    A filter that grew from its nearest taps gets stuck with a zero in its response, and a denoiser
+    keeps the noise there. A free filter takes faint texture for noise and a pure blur errs the
+    other way, so where texture could explain its lead their mean is used.
+    """
+    nearest, free = kernels.correlation(found.taps)[[1, 0], [0, 1]], _ANY & (found.taps != 0)
+    if nearest.min() <= 0 or not (free[1:].any() and free[:, 1:].any()):
+        return found, free, 0.0
+    blocks = blocks[some(len(blocks), _CHOOSING)]
+    variance = variances.at(blocks)
+
+    def blurred(factor: float) -> tuple[Mixture, float]:
+        taps = np.outer(*map(kernels.bell, factor * nearest))
+        start = Mixture(taps=taps, strictness=found.strictness, spread=found.spread)
+        return mixture.fit(start, blocks, variance, _WHITE, 30)
+
+    best = optimize.minimize_scalar(
+        lambda factor: blurred(factor)[1], bounds=(0.8, 1.4), options={"xatol": 0.005}
+    )
+    blur, cost = blurred(best.x)
+    grown, lower = mixture.fit(blur, blocks, variance, _ANY, 40)
+    if mixture.fit(found, blocks, variance, free, 30)[1] < lower + _COST_OF_ALL_TAPS:
+        return found, free, 0.0
+    if cost - lower < _COST_OF_ALL_TAPS:
+        return blur, _WHITE, 0.0
+    if cost - lower > _BLUR_ALLOWANCE * len(blocks):
+        return grown, _ANY, 0.0
+    doubt = abs(float(grown.log_scale - blur.log_scale)) / 2
+    return grown._replace(taps=(grown.taps + blur.taps) / 2), _WHITE, doubt
 
 
 def _constant_if_as_good(mix: Mixture, blocks: Blocks, found: Surface) -> tuple[Mixture, Surface]:
@@ -169,7 +209,7 @@ def _choose_correlation(last: Mixture, blocks: Blocks, variances: Surface) -> tu
     if not (was_wide or best.taps[_ANY].any() or doubt or texture(best) > 0.3):
         return best, doubt
     wide, lower = fitted(last if was_wide else _SMOOTH, _ANY, few, 60)
-    gain = (fitted(best, _WHITE, few)[1] - lower - 30) / len(few)
+    gain = (fitted(best, _WHITE, few)[1] - lower - _COST_OF_ALL_TAPS) / len(few)
     if gain < _WIDE_GAIN + _WIDE_GRAIN * texture(wide):
         return best, doubt
     return fitted(wide, _ANY, blocks)[0], 0.7 * texture(wide)

@@ -37,6 +37,15 @@ def kernel(taps: np.ndarray) -> np.ndarray:
     return whole / np.linalg.norm(whole)
 
 
+def bell(nearest: float) -> np.ndarray:
+    """The taps along one axis of the Gaussian blur that correlates neighbours by `nearest`."""
+    widths = np.linspace(0.2, 1.5, 66)[:, None]
+    lines = np.exp(-((_MIRROR / widths) ** 2) / 2)
+    correlations = np.sum(lines[:, 1:] * lines[:, :-1], 1) / np.sum(lines**2, 1)
+    width = np.interp(nearest, correlations, widths[:, 0])
+    return np.exp(-((np.arange(QUADRANT) / width) ** 2) / 2)
+
+
 def correlation(taps: np.ndarray) -> np.ndarray:
     """The correlation at lags 0 to 6 down and across."""
     return signal.correlate2d(kernel(taps), kernel(taps))[len(_MIRROR) - 1 :, len(_MIRROR) - 1 :]
