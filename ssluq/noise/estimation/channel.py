@@ -1,6 +1,7 @@
 """Fits the noise of one channel: its correlation and its variance, in turns."""
 
 import dataclasses
+import functools
 
 import numpy as np
 from scipy import optimize
@@ -98,10 +99,10 @@ def fit(
     if not rayleigh:
         mix, variances = _constant_if_as_good(mix, few, variances)
     mix, doubt = _choose_correlation(mix, many, variances)
-    mix = mix._replace(spread=_NARROW_SPREAD)
-    mix, free, more_doubt = _restarted_as_blur(mix, many[many.whole], variances)
+    mix, whole = mix._replace(spread=_NARROW_SPREAD), many[many.whole]
+    mix, free, more_doubt = _restarted_as_blur(mix, whole, variances)
     doubt += more_doubt
-    last = many[many.whole] if mix.taps[_ANY].any() else many
+    last = whole if mix.taps[_ANY].any() else many
     mix, _ = mixture.fit(mix, last, variances.at(last), free, 30)
     mix, variances = resurfaced(mix, variances, blocks)
 
@@ -141,6 +142,7 @@ def _restarted_as_blur(
     blocks = blocks[some(len(blocks), _CHOOSING)]
     variance = variances.at(blocks)
 
+    @functools.cache
     def blurred(factor: float) -> tuple[Mixture, float]:
         taps = np.outer(*map(kernels.bell, factor * nearest))
         start = Mixture(taps=taps, strictness=found.strictness, spread=found.spread)
