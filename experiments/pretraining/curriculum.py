@@ -16,6 +16,7 @@ from ssluq.data.scenes import fields
 from ssluq.networks import Net
 
 _KINDS = scenes.photograph, scenes.micrograph, scenes.section
+_SPREAD_WEIGHT = 0.1
 
 
 class Lesson(NamedTuple):
@@ -119,15 +120,23 @@ def batch(
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining(methods.Method):
-    """The mean logarithm of the error, so that easy and hard problems count alike."""
+    """The mean logarithm of the error, so that easy and hard problems count alike.
+
+    The spread is the scale of a Laplace distribution of the error, fitted by its likelihood.
+    """
 
     def loss(  # type: ignore[override]
         self, net: Net, key: jax.Array, _: Observation, lessons: dict[str, Example]
     ) -> jax.Array:
         def log_error(observation: Observation, clean: jax.Array, weights: jax.Array) -> jax.Array:
-            error = jnp.mean(weights * (net(observation) - clean) ** 2)
+            image, spread = net.with_spread(observation)
             # Without a floor, blank windows would rule the loss.
-            return jnp.log(error + 0.02 * observation.noise_variance + 1e-7)
+            floor = 0.02 * observation.noise_variance + 1e-7
+            least = 0.05 * jnp.sqrt(floor)
+            ratios = (abs(jax.lax.stop_gradient(image) - clean) + least) / (spread + least)
+            surprise = jnp.mean(weights * (ratios - jnp.log(ratios)))
+            error = jnp.mean(weights * (image - clean) ** 2)
+            return jnp.log(error + floor) + _SPREAD_WEIGHT * surprise
 
         return sum(
             (

@@ -43,6 +43,10 @@ class Net(struct.PyTreeNode):
         """The image and the operator's parameters, from a module that can tell both from y."""
         return self._apply(y, "estimate")
 
+    def with_spread(self, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        """The image and the size of each pixel's error, from a module that foresees it."""
+        return self._apply(observation, "with_spread")
+
     def _apply(self, argument: Any, method: str | None = None) -> Any:
         rngs = None if self.dropout is None else {"dropout": self.dropout}
         with nn.intercept_methods(_switch_dropout):

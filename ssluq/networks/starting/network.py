@@ -10,7 +10,7 @@ from flax import linen as nn
 from ssluq import require
 from ssluq.networks.starting import features
 from ssluq.networks.starting.features import background, image_of, planes, smoothed
-from ssluq.networks.starting.trunk import STRIDE, WIDTHS, Trunk
+from ssluq.networks.starting.trunk import STRIDE, WIDTHS, Doubt, Trunk
 from ssluq.networks.weighting import Weighting
 from ssluq.observation import Observation
 
@@ -19,6 +19,8 @@ _STAGES = 8
 _LEAST_VARIANCE = 1e-4
 # Adam moves a parameter by about the learning rate, so the few scalars are stored scaled down.
 _SCALAR_SPEED = 3.0
+
+_Result = tuple[jax.Array, jax.Array]
 
 
 class Starting(nn.Module):
@@ -35,11 +37,14 @@ class Starting(nn.Module):
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
-        shape = observation.operator.shape
-        require.image("Starting", observation.operator.grid.rank)
         if self.is_initializing():
             self.put_variable("params", "weights", _initial(self.make_rng("params")))
-            return jnp.zeros(shape)
+            return jnp.zeros(observation.operator.shape)
+        return self.with_spread(observation)[0]
+
+    def with_spread(self, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        """The image, and the mean size that each pixel's error has on generated scenes."""
+        require.image("Starting", observation.operator.grid.rank)
         solve = _denoised if observation.operator.footprint == "pixel" else _unrolled
         return solve(self.get_variable("params", "weights"), self.dtype, observation)
 
@@ -47,12 +52,15 @@ class Starting(nn.Module):
 def _initial(key: jax.Array) -> dict[str, Any]:
     sigma = jnp.ones((2, STRIDE, STRIDE))
     trunk: dict[str, Any] = {}
+    doubt: dict[str, Any] = {}
     inputs = jnp.stack([sigma] * 4, -1)
     memory = jnp.zeros((2, STRIDE // 2, STRIDE // 2, WIDTHS[0]))
     for role, extra, remembered in (("denoise", 0, None), ("stage", _STAGES, memory)):
         context = jnp.zeros((2, features.SPREAD_FEATURES + extra))
         trunk |= Trunk(role).init(key, inputs, sigma, context, remembered)["params"]
-    return {"trunk": trunk, "dampings": jnp.zeros(_STAGES), "momenta": jnp.zeros(_STAGES)}
+        doubt |= Doubt(role).init(key, inputs, sigma, context, memory)["params"]
+    stages = {"dampings": jnp.zeros(_STAGES), "momenta": jnp.zeros(_STAGES)}
+    return {"trunk": trunk, "doubt": doubt} | stages
 
 
 def _unit(variance: jax.Array, image: jax.Array) -> jax.Array:
@@ -67,7 +75,7 @@ def _level(variance: jax.Array) -> jax.Array:
     return jnp.sqrt(variance + 0.01 * background(variance) + _LEAST_VARIANCE)
 
 
-def _denoised(weights: dict[str, Any], dtype: Any, observation: Observation) -> jax.Array:
+def _denoised(weights: dict[str, Any], dtype: Any, observation: Observation) -> _Result:
     operator, noise, ones = observation.operator, observation.noise, jnp.ones_like(observation.y)
     variance, slope = jax.jvp(noise.variance, (operator.masked(observation.y),), (ones,))
     y, variance, slope, measured = (
@@ -88,11 +96,12 @@ def _denoised(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
         return noise.colour(*jax.linear_transpose(noise.colour, v)(v))
 
     context = features.spread(correlation, ones.shape).at[:, -1].add(-1)
-    correction, _ = _pass("denoise", weights, dtype, inputs, sigma, context, None)
-    return image_of(y + unit * correction, operator.shape)
+    correction, memory = _pass("denoise", weights, dtype, inputs, sigma, context, None)
+    spread = _doubt("denoise", weights, dtype, inputs, sigma, context, memory)
+    return image_of(y + unit * correction, operator.shape), image_of(unit * spread, operator.shape)
 
 
-def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> jax.Array:
+def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> _Result:
     A, y = observation.operator, observation.y
     top = jnp.square(A.norm)
     if A.footprint == "neighbourhood":
@@ -112,7 +121,7 @@ def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
     spread = features.spread(lambda v: A.normal(v) / top, A.shape)
     inside = jnp.ones(A.shape) * A.field_of_view
 
-    def stage(state: tuple, settings: tuple) -> tuple[tuple, None]:
+    def stage(state: tuple, settings: tuple) -> tuple[tuple, tuple]:
         (z, previous, memory), (number, damping, momentum) = state, settings
         ahead = z + momentum * (z - previous)
         x = consistent(ahead, damping)
@@ -121,15 +130,20 @@ def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
         inputs = jnp.stack([image - background(image), sigma, change, sigma * planes(inside)], -1)
         context = jnp.concatenate([spread, jnp.tile(number, (len(spread), 1))], -1)
         correction, memory = _pass("stage", weights, dtype, inputs, sigma, context, memory)
-        return (inside * (x + unit * image_of(correction, A.shape)), z, memory), None
+        return (inside * (x + unit * image_of(correction, A.shape)), z, memory), (inputs, sigma, context)
 
     channels, height, width = planes(start).shape
     memory = jnp.zeros((channels, height // 2, width // 2, WIDTHS[0]), dtype or start.dtype)
     dampings = 0.06 * jnp.exp(_SCALAR_SPEED * weights["dampings"])
     settings = jnp.eye(_STAGES), dampings, _SCALAR_SPEED * weights["momenta"]
-    (z, _, _), _ = jax.lax.scan(stage, (start, start, memory), settings)
-    return z
+    (z, _, memory), told = jax.lax.scan(stage, (start, start, memory), settings)
+    doubt = _doubt("stage", weights, dtype, *(each[-1] for each in told), memory)
+    return z, inside * unit * image_of(doubt, A.shape)
 
 
 def _pass(role: str, weights: dict[str, Any], dtype: Any, *arguments: Any) -> Any:
-    return Trunk(role, dtype).apply({"params": weights["trunk"]}, *arguments)
+    return Trunk(role, dtype, parent=None).apply({"params": weights["trunk"]}, *arguments)
+
+
+def _doubt(role: str, weights: dict[str, Any], dtype: Any, *arguments: Any) -> Any:
+    return Doubt(role, dtype, parent=None).apply({"params": weights["doubt"]}, *arguments)

@@ -31,11 +31,28 @@ def _halved(x: jax.Array) -> jax.Array:
     return _fold(x).mean(-1, keepdims=True)
 
 
-class Trunk(nn.Module):
-    """One pass. `role` names its first and last layers, and all roles share the rest."""
-
+class _Layers(nn.Module):
     role: str
     dtype: Any = None
+
+    def _convolve(self, name: str, x: jax.Array, features: int, zero: bool = False) -> jax.Array:
+        return nn.Conv(
+            features,
+            (3, 3),
+            conv_general_dilated=lambda images, kernel, *_, **__: correlate(images, kernel),
+            **self._linear(name, zero),
+        )(x)
+
+    def _mix(self, name: str, x: jax.Array, features: int, zero: bool = False) -> jax.Array:
+        return nn.Dense(features, **self._linear(name, zero))(x)
+
+    def _linear(self, name: str, zero: bool) -> dict[str, Any]:
+        init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
+        return {"name": name, "use_bias": False, "kernel_init": init, "dtype": self.dtype}
+
+
+class Trunk(_Layers):
+    """One pass. `role` names its first and last layers, and all roles share the rest."""
 
     @nn.compact
     def __call__(
@@ -90,17 +107,26 @@ class Trunk(nn.Module):
         messages = jnp.concatenate([agreed, x.mean(0) - x], -1)
         return self._mix(f"{name}_exchange", messages, x.shape[-1], zero=True)
 
-    def _convolve(self, name: str, x: jax.Array, features: int, zero: bool = False) -> jax.Array:
-        return nn.Conv(
-            features,
-            (3, 3),
-            conv_general_dilated=lambda images, kernel, *_, **__: correlate(images, kernel),
-            **self._linear(name, zero),
-        )(x)
 
-    def _mix(self, name: str, x: jax.Array, features: int, zero: bool = False) -> jax.Array:
-        return nn.Dense(features, **self._linear(name, zero))(x)
+class Doubt(_Layers):
+    """The mean size of each pixel's error, read from the features of the last pass."""
 
-    def _linear(self, name: str, zero: bool) -> dict[str, Any]:
-        init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
-        return {"name": name, "use_bias": False, "kernel_init": init, "dtype": self.dtype}
+    @nn.compact
+    def __call__(
+        self, inputs: jax.Array, sigma: jax.Array, context: jax.Array, features: jax.Array
+    ) -> jax.Array:
+        width, name = WIDTHS[0], f"{self.role}_doubt"
+        features = jnp.concatenate([features, _fold(inputs).astype(features.dtype)], -1)
+        level = _halved(sigma[..., None])
+        ratios = self._mix(f"{name}_in", features, 2 * width) / level.astype(features.dtype)
+        sizes = jnp.log1p(jnp.square(ratios[..., :width]))
+        x = self._mix(f"{name}_sizes", sizes, width) + jnp.arcsinh(ratios[..., width:])
+        x += nn.Dense(width, name=f"{name}_context", dtype=self.dtype)(context)[:, None, None]
+        x = nn.silu(x)
+        # An alias lies far from its cause, so errors are also judged by their surroundings.
+        coarse = self._mix(f"{name}_fold", _fold(_fold(x)), width)
+        coarse = self._convolve(f"{name}_coarse", nn.silu(coarse), width)
+        x += _unfold(_unfold(self._mix(f"{name}_unfold", nn.silu(coarse), 16 * width)))
+        x += self._convolve(f"{name}_fine", nn.silu(x), width)
+        logarithm = _unfold(self._convolve(f"{name}_out", nn.silu(x), 4, zero=True))[..., 0]
+        return sigma * jnp.exp(8 * jnp.tanh(logarithm.astype(sigma.dtype) / 8))
