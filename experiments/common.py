@@ -38,6 +38,8 @@ class Setting:
 
     def model(self, scans: Sequence[Scan], minutes: float) -> TrainedModel:
         """The case's model: trained for this long, resumed, or loaded if it is finished."""
+        if not minutes:
+            return fit(scans, minutes=0)
         folder, checkpoints = self.workdir / "model", self.workdir / "checkpoints"
         if not folder.exists():
             length: dict = {"steps": 2} if self.quick else {"minutes": minutes}

@@ -6,23 +6,18 @@
 its report. It takes about an hour on two cores, and docs/results.md has the expected figures.
 """
 
-import dataclasses
 import time
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from PIL import Image
-from scipy import ndimage, special
+from scipy import special
 
 from experiments import awkward, common, scoring
 from ssluq import io, reconstruction, report
-from ssluq.networks import Net
 
 _SEEDS = 3
-# The frames that the confocal references average. The third is taken to be free of noise.
-_FRAMES = {"actin": 50, "fish": 50}
 
 
 def _command(
@@ -37,16 +32,9 @@ def _command(
 
 
 def _untrained(results: reconstruction.Results, index: int) -> np.ndarray:
-    """The frames of a file through the same network with its initial weights."""
-    scan, key = results.scans[index], jax.random.key(0)
-    net = Net.init(key, results.model.nets[0].module, scan.observation(0))
-    model, images = dataclasses.replace(results.model, net=net), []
-    for frame in range(len(scan.ys)):
-        image = jax.jit(model.__call__)(key, scan.observation(frame))
-        image = np.asarray(image * scan.units.scale + scan.units.offset)[scan.finer(scan.interior)]
-        resampling = getattr(scan, "resampling", None)
-        images.append(resampling(image) if resampling else image)
-    return np.stack(images)
+    scan = results.scans[index]
+    resampling, images = getattr(scan, "resampling", None), scoring.untrained(scan)
+    return np.stack([resampling(image) for image in images]) if resampling else images
 
 
 def _scores(
@@ -59,7 +47,7 @@ def _scores(
     """Those of one file (N, H, W, C). `floor` is the variance of the noise left in `truth`."""
     name = io.stem(Path(results.scans[index].name))
     rows, measured = results.summary[results.summary["name"] == name], np.isfinite(truth)
-    peak = 255 if np.nanmax(truth) < 400 else np.nanmax(truth)
+    peak = scoring.peak(truth)
 
     def output(suffix: str) -> np.ndarray:
         return np.load(results.config.output / f"{name}_{suffix}.npy").reshape(truth.shape)
@@ -119,10 +107,7 @@ def _capture_scores(
     setting: common.Setting, results: reconstruction.Results, index: int
 ) -> tuple[str, dict[str, float]]:
     name = io.stem(Path(results.scans[index].name))
-    noisy, truth = (setting.images(f"captures/{part}")[name] for part in ("noisy", "reference"))
-    if name not in _FRAMES:  # That reference has its own scale.
-        truth = np.polyval(np.polyfit(truth.ravel(), noisy.ravel(), 1), truth)
-    floor = ndimage.gaussian_filter((noisy - truth) ** 2, 4) / _FRAMES.get(name, np.inf)
+    noisy, truth, floor = scoring.capture(setting, name)
     return name, _scores(results, index, noisy[None], truth[None], floor)
 
 

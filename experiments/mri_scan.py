@@ -1,17 +1,24 @@
 """One measured 8-coil brain scan at 4×, reconstructed from itself alone.
 
-    python -m experiments.mri_scan --data_dir=DIR --workdir=runs/mri    # 4 minutes on 2 cores
+    python -m experiments.mri_scan --data_dir=DIR --workdir=runs/mri
 
-The baseline needs SigPy: pip install ".[experiments]". docs/results.md has the expected figures.
+Each case takes three masks, from `--seed` on. `brain_4x` adapts to each for 2 minutes, and
+`starting` does not. `bart` needs Debian's package of that name, and runs only if named.
+docs/results.md has the expected figures.
 """
+
+import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from experiments import common, scoring
+from experiments.peers import bart as peer
 from ssluq import io, metrics, operators, reconstruction
 
 CENTRAL_LINES, RANDOM_LINES = 20, 25
-MINUTES = 2
+MINUTES, _MASKS = 2, 3
 
 
 def undersampled(setting: common.Setting) -> tuple[np.ndarray, np.ndarray]:
@@ -31,43 +38,57 @@ def combined(kspace: np.ndarray, maps: np.ndarray) -> np.ndarray:
     return np.asarray(operators.mri(maps).adjoint(operators.to_real(kspace)))
 
 
-def brain_4x(setting: common.Setting) -> common.Scores:
-    import sigpy.mri  # Optional, and slow to import.
-
-    full, mask = undersampled(setting)
-    kspace = full * mask[..., None]
-    scan = reconstruction.mri_scan("brain", kspace)
-    (result,) = scoring.reconstruct_all(setting.model([scan], MINUTES), [scan])
-
-    maps = operators.espirit(kspace, mask)
-    truth, zero_filled = combined(full, maps), combined(kspace, maps)
-    scoring.draw(setting.workdir / "brain.png", truth, zero_filled, result)
-
-    def errors(image: np.ndarray) -> dict[str, float]:
-        magnitudes = np.linalg.norm([image, truth], axis=-1)
-        return {
-            "nrmse": float(metrics.nrmse(*magnitudes)),
-            "complex_nrmse": float(metrics.nrmse(image, truth)),
-        }
-
-    def wavelet(weight: float) -> dict[str, float]:
-        first = [np.moveaxis(array, -1, 0) for array in (kspace, maps)]
-        image = sigpy.mri.app.L1WaveletRecon(
-            *first,
-            weight * np.abs(truth).max(),
-            max_iter=5 if setting.quick else 100,
-            show_pbar=False,
-        ).run()
-        return errors(np.asarray(operators.to_real(image)))
-
-    # The baseline is given the truth, to choose its weight for each measure.
-    tuned = [wavelet(weight) for weight in np.geomspace(5e-4, 3e-2, 2 if setting.quick else 9)]
+def _errors(image: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     return {
-        "ssdu": errors(result.image),
-        "l1_wavelet": {name: min(each[name] for each in tuned) for name in tuned[0]},
-        "zero_filled": errors(zero_filled),
+        "nrmse": float(metrics.nrmse(*np.linalg.norm([image, truth], axis=-1))),
+        "complex_nrmse": float(metrics.nrmse(image, truth)),
     }
 
 
+def _on_each_mask(score: Callable[..., common.Scores], setting: common.Setting) -> common.Scores:
+    """The reference is the full scan, combined by the maps that every method is given."""
+    scores = {}
+    for seed in range(setting.seed, setting.seed + (1 if setting.quick else _MASKS)):
+        own = dataclasses.replace(setting, seed=seed, workdir=setting.workdir / str(seed))
+        full, mask = undersampled(own)
+        kspace = full * mask[..., None]
+        maps = operators.espirit(kspace, mask)
+        for method, each in score(own, kspace, maps, combined(full, maps)).items():
+            scores[f"{method}_{seed}"] = each
+    return scores
+
+
+def _ours(
+    minutes: float, setting: common.Setting, kspace: np.ndarray, maps: np.ndarray, truth: np.ndarray
+) -> common.Scores:
+    scan, zero_filled = reconstruction.mri_scan("brain", kspace), combined(kspace, maps)
+    (result,) = scoring.reconstruct_all(setting.model([scan], minutes), [scan])
+    scoring.draw(setting.workdir / "brain.png", truth, zero_filled, result)
+    return {
+        "ssluq": _errors(result.image, truth),
+        "untrained": _errors(scoring.untrained(scan)[0], truth),
+        "zero_filled": _errors(zero_filled, truth),
+    }
+
+
+def _bart(
+    setting: common.Setting, kspace: np.ndarray, maps: np.ndarray, truth: np.ndarray
+) -> common.Scores:
+    """The truth chooses the weight, for each measure."""
+    scores = {}
+    for name, penalty in (("wavelets", "W"), ("total_variation", "T")):
+        weights = np.geomspace(1e-3, 6.4e-2, 2 if setting.quick else 13)
+        images = (peer.pics(kspace, maps, penalty, weight) for weight in weights)
+        tuned = [_errors(np.asarray(operators.to_real(image)), truth) for image in images]
+        scores[name] = {metric: min(each[metric] for each in tuned) for metric in tuned[0]}
+    return scores
+
+
 if __name__ == "__main__":
-    common.main({"brain_4x": brain_4x})
+    scorers = {
+        "starting": functools.partial(_ours, 0),
+        "brain_4x": functools.partial(_ours, MINUTES),
+        "bart": _bart,
+    }
+    cases = {name: functools.partial(_on_each_mask, each) for name, each in scorers.items()}  # type: ignore[arg-type]
+    common.main(cases, ["starting", "brain_4x"])

@@ -4,15 +4,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import ndimage, special
 
 from experiments import common
 from ssluq import metrics, reconstruction
+from ssluq.compiling import quick_jit
+from ssluq.networks import Net, Starting
 from ssluq.reconstruction import Result, Scan, TrainedModel
 from ssluq.report import embed, panels, picture
 
 LEVEL = 0.9
+# The frames that the confocal references average. The third is taken to be free of noise.
+_FRAMES = {"actin": 50, "fish": 50}
+_initial, _applied = quick_jit(Net.init, static_argnums=1), quick_jit(Net.__call__)
 
 
 def reconstruct_all(model: TrainedModel, scans: Sequence[Scan]) -> list[Result]:
@@ -22,6 +28,27 @@ def reconstruct_all(model: TrainedModel, scans: Sequence[Scan]) -> list[Result]:
         for scan in scans
         for frame in range(len(scan.ys))
     ]
+
+
+def untrained(scan: Scan) -> np.ndarray:
+    """A scan's frames through the starting network with random weights, in the input's units."""
+    net = _initial(jax.random.key(0), Starting(pretrained=False), scan.observation(0))
+    images = [_applied(net, scan.observation(frame)) for frame in range(len(scan.ys))]
+    return (np.stack(images) * scan.units.scale + scan.units.offset)[:, *scan.finer(scan.interior)]
+
+
+def capture(setting: common.Setting, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One of `captures`, its reference on the same scale, and that one's noise variance."""
+    noisy, truth = (setting.images(f"captures/{part}")[name] for part in ("noisy", "reference"))
+    if name not in _FRAMES:  # That reference has its own scale.
+        truth = np.polyval(np.polyfit(truth.ravel(), noisy.ravel(), 1), truth)
+    floor = ndimage.gaussian_filter((noisy - truth) ** 2, 4) / _FRAMES.get(name, np.inf)
+    return noisy, truth, floor
+
+
+def peak(truth: np.ndarray) -> float:
+    """255, unless the image has more than 8 bits."""
+    return 255 if np.nanmax(truth) < 400 else float(np.nanmax(truth))
 
 
 def microscopy_pairs(

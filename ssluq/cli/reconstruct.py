@@ -44,7 +44,11 @@ FLAGS = {
         "ei, equivariant_splitting, noise2score, sure_score or paired. Default: chosen from the "
         "data.",
     ),
-    "minutes": (float, "Training time. Default: 2, or less for a small input."),
+    "minutes": (
+        float,
+        "Time to adapt the starting network to the input; 0 uses it as it is. Default: until it "
+        "stops gaining, and at most 2.",
+    ),
     "steps": (
         int,
         "Train for this many steps and not by the clock, so that a run repeats exactly.",

@@ -65,8 +65,8 @@ class Problem:
         """A classical reconstruction, in the input's units."""
         return np.asarray(_backprojection(scan.observation(frame))) * scan.units.scale
 
-    def recipe(self, scans: Sequence[Scan], minutes: float, method: str | None) -> Recipe:
-        """How to train on these scans for about this long. `method` is the user's choice."""
+    def recipe(self, scans: Sequence[Scan]) -> Recipe:
+        """How to train on these scans."""
         return RECIPES["signals" if len(scans[0].image_shape) == 1 else "images"]
 
     def view(

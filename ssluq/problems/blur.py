@@ -44,7 +44,7 @@ class Deblurring(ImageProblem):
         first, second = map(padded, kernels)
         return self.read(paths, settings, kernel=first), self.read(seconds, theirs, kernel=second)
 
-    def recipe(self, scans: Sequence[Scan], minutes: float, method: str | None) -> Recipe:
+    def recipe(self, scans: Sequence[Scan]) -> Recipe:
         return RECIPES["blur"]
 
     def view(

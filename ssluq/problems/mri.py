@@ -81,7 +81,7 @@ class Mri(Problem):
         ends = {"lower": np.maximum(size - margin, 0), "upper": size + margin}
         return {"reconstruction": size, **ends, "error": error, "phase": phase}
 
-    def recipe(self, scans: Sequence[Scan], minutes: float, method: str | None) -> Recipe:
+    def recipe(self, scans: Sequence[Scan]) -> Recipe:
         return RECIPES["mri"]
 
     def view(

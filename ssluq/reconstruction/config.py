@@ -81,9 +81,11 @@ class Config:
                 check_name(name, getattr(self, name), known)
         if self.model is not None and self.method is not None:
             raise InputError("--method does not apply with --model, which holds its own method")
-        for name in ("sigma", "gain", "minutes", "steps", "factor"):
+        for name in ("sigma", "gain", "steps", "factor"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name} must be positive and finite, not {value}")
+        if not 0 <= (self.minutes or 0) < math.inf:
+            raise InputError(f"--minutes must be zero or more, and finite, not {self.minutes}")
         if not math.isfinite(self.offset or 0):
             raise InputError(f"--offset must be finite, not {self.offset}")
         if self.shape is not None and not (1 <= len(self.shape) <= 3 and min(self.shape) > 0):

@@ -10,19 +10,22 @@ import numpy as np
 
 from ssluq import metrics, problems
 from ssluq.compiling import quick_jit
+from ssluq.errors import InputError
 from ssluq.methods import Method
-from ssluq.networks import Net
+from ssluq.networks import Net, Starting
 from ssluq.observation import Batch, Observation
 from ssluq.problems.scans import Guard, Scan, in_one_form, widest_guard
 from ssluq.reconstruction import plan, referee
-from ssluq.reconstruction.holdout import Holdout, Sampler, has_windows, sampler
+from ssluq.reconstruction.holdout import UNSEEN, Holdout, Sampler, has_windows, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
-from ssluq.training import Task, Trainer, held_out, train
+from ssluq.training import Model, Task, Trainer, held_out, starting, train
 
-_CROP, _LEAST_CROP = 48, 16
+_CROP, _LEAST_CROP = 64, 16
 _VALIDATION_ENTRIES = 2**17
-_MINUTES, _STEPS_A_MINUTE = 2.0, 1500
-_PASSES, _LEAST_STEPS = 200, 400
+_MINUTES, _PATIENCE = 2.0, 4
+_PASSES, _LEAST_STEPS = 100, 200
+_UNADAPTED = "the starting network alone, which has seen only generated scenes."
+_NO_GAIN = "the starting network alone, because adapting it did not help on held-out data."
 
 
 def fit(
@@ -34,18 +37,32 @@ def fit(
     seed: int = 0,
     checkpoint_folder: Path | None = None,
 ) -> TrainedModel:
-    """Trains on the scans alone. With a `checkpoint_folder` it resumes after a kill.
+    """Adapts the starting network to the scans, or trains a new one for signals or a prior.
 
     It stops after `minutes` or `steps`; with `steps` alone the result repeats exactly. By default
-    it takes two minutes, or as many steps as a small input repays.
+    it stops once held-out data show no more gain, and after two minutes at most. With no minutes
+    it returns the starting network. With a `checkpoint_folder` it resumes after a kill.
     """
-    trainer, reason = plan.choose(scans, _planned(minutes, steps), method)
+    if minutes == 0:
+        check(scans, method, minutes, steps)
+        return _described(starting(), scans, UNSEEN, _UNADAPTED)
+    trainer, reason = plan.choose(scans, method)
     trainer, holdout = trainer.across(jax.local_devices()), Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
+    length: dict = {"steps": steps, "minutes": minutes}
+    adapts = isinstance(trainer.network, Starting)
     if minutes is None and steps is None:
-        minutes, steps = _MINUTES, _worthwhile_steps(scans, trainer)
-    options: dict = {"steps": steps, "minutes": minutes, "folder": checkpoint_folder}
-    model, _ = train(jax.random.key(seed), trainer, tasks, average=True, **options)
+        length = {"steps": _worthwhile_steps(scans, trainer), "minutes": _MINUTES}
+        length["patience"] = _PATIENCE if adapts else None
+    key = jax.random.key(seed)
+    model, _ = train(key, trainer, tasks, average=True, folder=checkpoint_folder, **length)
+    assert model.history is not None
+    if adapts and not np.nanargmin(model.history[..., 2], 1).any():
+        return _described(starting().replace(history=model.history), scans, UNSEEN, _NO_GAIN)
+    return _described(model, scans, holdout, reason)
+
+
+def _described(model: Model, scans: Sequence[Scan], holdout: Holdout, reason: str) -> TrainedModel:
     return TrainedModel(
         **vars(model),
         kind=scans[0].kind,
@@ -58,11 +75,6 @@ def fit(
     )
 
 
-def _planned(minutes: float | None, steps: int | None) -> float:
-    """The minutes for which the network is sized."""
-    return minutes or (steps / _STEPS_A_MINUTE if steps else _MINUTES)
-
-
 def _worthwhile_steps(scans: Sequence[Scan], trainer: Trainer) -> int | None:
     """After this many, a network has little left to learn from these pixels but their noise."""
     if not has_windows(scans[0]):
@@ -71,9 +83,20 @@ def _worthwhile_steps(scans: Sequence[Scan], trainer: Trainer) -> int | None:
     return max(round(_PASSES * pixels / (trainer.batch_size * _CROP**2)), _LEAST_STEPS)
 
 
-def check(scans: Sequence[Scan], method: str | None) -> None:
+def check(
+    scans: Sequence[Scan], method: str | None, minutes: float | None, steps: int | None
+) -> None:
     """Raises the `InputError` that `fit` would, without training."""
-    plan.choose(scans, _MINUTES, method)
+    if minutes == 0:
+        if method or steps:
+            raise InputError("--minutes=0 trains nothing, so it takes no --method or --steps")
+        if len(scans[0].image_shape) == 1:
+            raise InputError(
+                f"{scans[0].name}: holds 1-D signals, and the starting network takes images. "
+                "Give --shape, or some --minutes"
+            )
+        return
+    plan.choose(scans, method)
     holdout = Holdout.choose(scans)
     for network in range(holdout.networks):
         _windows(scans, holdout, network)

@@ -51,7 +51,7 @@ class Holdout:
     """How the data were divided.
 
     Attributes:
-      by: "frames", "squares" or "entries".
+      by: "frames", "squares" or "entries"; or "all" if nothing was trained on.
       first_frames: For each training scan's digest, how many frames came before it.
     """
 
@@ -70,7 +70,7 @@ class Holdout:
 
     @property
     def networks(self) -> int:
-        return 1 if self.by == "entries" else 2
+        return 1 if self.by in ("entries", "all") else 2
 
     def weights(self, scan: Scan, frame: int, window: Window = WHOLE) -> list[np.ndarray]:
         """Each network's share of the result. It is zero wherever that network was trained."""
@@ -113,6 +113,9 @@ class Holdout:
             return np.array(True)
         key = jax.random.key(self.first_frames[scan.digest] + frame)
         return np.asarray(scan.observation(frame).operator.split(key, WITHHELD_SHARE))
+
+
+UNSEEN = Holdout("all", {})
 
 
 def _cores(size: int) -> list[slice]:

@@ -63,7 +63,7 @@ def run(config: Config) -> Results:
     for file in files:
         arrays.output_path(output / "check", file, config.format)
     if model is None:
-        fitting.check(scans, config.method)
+        fitting.check(scans, config.method, config.minutes, config.steps)
     else:
         scans = [model.adopt(scan) for scan in scans]
 

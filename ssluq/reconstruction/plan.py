@@ -7,7 +7,6 @@ import numpy as np
 
 from ssluq import diversity, methods, problems, score, settings
 from ssluq.errors import InputError, check_name
-from ssluq.networks import ImageScoreNetwork, ScoreNetwork
 from ssluq.noise import Striped
 from ssluq.noise.models import layer
 from ssluq.observation import Batch
@@ -15,7 +14,7 @@ from ssluq.problems.scans import Scan
 from ssluq.problems.tiling import WHOLE
 from ssluq.reconstruction import pairing
 from ssluq.reconstruction.holdout import WITHHELD_SHARE, Sampler, has_windows
-from ssluq.training import Recipe, Trainer
+from ssluq.training import RECIPES, Trainer
 
 METHODS = [name for name, method in methods.BY_NAME.items() if method.needs.target != "signal"]
 # Measurements fix the coarse structure, so a prior's chains start at the level of a patch.
@@ -23,10 +22,10 @@ _PATCH, _LEVELS = 6, 39
 _PAIRED = "each image was measured twice, and one measurement can test the other's estimate"
 
 
-def choose(scans: Sequence[Scan], minutes: float, asked: str | None = None) -> tuple[Trainer, str]:
+def choose(scans: Sequence[Scan], asked: str | None = None) -> tuple[Trainer, str]:
     """How to train on these scans, and why in words. `asked` overrides the method."""
     problem, is_paired = problems.BY_NAME[scans[0].kind], scans[0].second is not None
-    recipe = problem.recipe(scans, minutes, asked or ("paired" if is_paired else None))
+    recipe = problem.recipe(scans)
     recipe = recipe.replace(default="paired", reason=_PAIRED) if is_paired else recipe
     name = asked or recipe.default
     reason = f"{name}, as asked." if asked else f"{name}, because {recipe.reason}."
@@ -36,7 +35,7 @@ def choose(scans: Sequence[Scan], minutes: float, asked: str | None = None) -> t
     )
     _check_needs(name, method.needs, scans, is_guarded=name == recipe.default)
     if method.needs.score_network:
-        return _prior(scans, recipe, method), reason
+        return _prior(scans, method), reason
     if method.needs.target == "second":
         # Random windows show a network every shift.
         seen = problem.group if has_windows(scans[0]) else method.group  # type: ignore[attr-defined]
@@ -74,13 +73,13 @@ def _has_full_rank(scan: Scan) -> bool:
     return bool(diversity.measured_share(key, Batch.stack([reduced])) >= diversity.FULL)
 
 
-def _prior(scans: Sequence[Scan], recipe: Recipe, method: methods.Method) -> Trainer:
-    """The method at the levels that the data need, on the body of the recipe's network."""
+def _prior(scans: Sequence[Scan], method: methods.Method) -> Trainer:
+    """The method at the levels that the data need."""
     random, key = np.random.default_rng(0), jax.random.key(0)
     regions = [(scan, frame, WHOLE) for scan in scans for frame in range(len(scan.ys))]
     pieces = Sampler(regions, _PATCH)
     sample = Batch.stack([pieces.draw(random).observation for _ in range(256)])
     levels = score.levels(sample.map(lambda _, each: each.operator.pinv(each.y), key))
-    network = ImageScoreNetwork if len(scans[0].image_shape) > 1 else ScoreNetwork
+    recipe = RECIPES["images_prior" if len(scans[0].image_shape) > 1 else "signals_prior"]
     method = settings.changed(method, sampler=score.Langevin(levels, _LEVELS), skew=0.5)
-    return recipe.replace(network=network(recipe.network.body)).trainer(method)
+    return recipe.trainer(method)

@@ -76,7 +76,7 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
         "reconstruction.html",
         results=results,
         problem=results.config.problem,
-        trained_on=any(scan.digest in model.noises for scan in results.scans),
+        trained_on=any(scan.digest in model.holdout.first_frames for scan in results.scans),
         warnings=warnings(results),
         noises=noises,
         shown=_NOISES,
@@ -86,5 +86,5 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
             (each.name, embed(figures.result(each, level)), embed(figures.checks(each)))
             for each in results.examples
         ],
-        training=embed(figures.training_curve(model)),
+        training=None if model.history is None else embed(figures.training_curve(model)),
     )

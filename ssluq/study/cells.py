@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssluq import diversity, methods, training, uq
+from ssluq.networks import Starting
 from ssluq.observation import Estimator
 from ssluq.operators import Operator
 from ssluq.study import devices, scoring
@@ -131,10 +132,12 @@ def _record(cell: Cell, health: dict, scores: scoring.Scores, pictures: dict) ->
 def _trainer(config: Config, method: methods.Method, shape: tuple[int, ...]) -> training.Trainer:
     is_prior, own = method.needs.score_network, config.own and config.own.network
     recipe = RECIPES[("study_signals" if len(shape) == 1 else "study_images") + "_prior" * is_prior]
+    if not is_prior and (config.pretrained or own == Starting()):
+        recipe = RECIPES["images"]
     return recipe.replace(
         network=own if own and not is_prior else recipe.network,
         learning_rate=config.learning_rate or recipe.learning_rate,
-        batch_size=recipe.batch_size // method.needs.passes,
+        batch_size=max(recipe.batch_size // method.needs.passes, 1),
     ).trainer(method)
 
 

@@ -80,6 +80,8 @@ class Config:
       key: Which array of that file.
       steps: Training steps for each network.
       learning_rate: The peak rate. By default it suits the kind of signal.
+      pretrained: Every method but `sure_score` adapts `networks.Starting`, which needs images.
+        By default networks are trained from nothing, as in the paper.
       own: Methods, operators or a network that the library does not have.
     """
 
@@ -94,6 +96,7 @@ class Config:
     steps: int = 200
     learning_rate: float | None = None
     own: Own | None = None
+    pretrained: bool | None = None
 
     def __post_init__(self) -> None:
         for field in ("methods", "operators", "sigmas", "sizes"):
@@ -108,6 +111,8 @@ class Config:
         for method in self.methods:
             if not any(self._suits(method, operator) for operator in self.operators):
                 raise InputError(f"{method} only denoises: add identity to the operators")
+        if self.pretrained and (self.signals is None or own.network is not None):
+            raise InputError("pretrained needs images as signals, and no network of your own")
         positive = [("sigma", sigma) for sigma in self.sigmas]
         positive += [("trials", self.trials), ("steps", self.steps)]
         if self.learning_rate is not None:

@@ -50,6 +50,8 @@ def run(config: Config, workdir: Path | str, shard: tuple[int, int] = (0, 1)) ->
             nonlocal config, signals
             if config.signals is not None:
                 signals = read_signals(config.signals, config.key)
+                if config.pretrained and signals.ndim == 2:
+                    raise InputError(f"{config.signals}: pretrained needs images, not 1-D signals")
                 config = dataclasses.replace(config, sizes=(signals[0].size,))
             return records.to_json(_settings(config, signals) | {"shard": shard})
 

@@ -36,6 +36,7 @@ def train(
     steps: int | None = None,
     minutes: float | None = None,
     validation: Examples | None = None,
+    patience: int | None = None,
     folder: Path | str | None = None,
     average: bool = False,
     progress: bool = True,
@@ -52,18 +53,21 @@ def train(
         the batch of second observations.
       validation: A batch that is not trained on, alone or in a tuple with its targets. The
         weights that do best on it, after any of 20 rounds, are returned.
+      patience: Stop once this many rounds in a row have not lowered the validation loss.
       folder: Each round is saved here. The same call resumes from it, or returns at once.
       average: Take the moving average of the weights, as suits a score network or a long run.
       progress: Show a bar once training has taken a second.
     """
     if not any((steps, minutes)) or not all(each > 0 for each in (steps or 1, minutes or 1)):
         raise InputError(f"training needs positive steps or minutes, not {steps} and {minutes}")
+    if patience is not None and patience < 1:
+        raise InputError(f"patience is a number of rounds from 1, not {patience}")
     # Compiled steps are looked up by the method, so theirs must not change with the caller's.
     trainer = dataclasses.replace(trainer, method=copy.copy(trainer.method))
     if isinstance(data, Batch):
         check_lengths(data, *targets)
         examples = data, *targets
-        is_plain = steps and (minutes, validation, folder) == (None,) * 3
+        is_plain = steps and (minutes, validation, folder, patience) == (None,) * 4
         # A step on 1-D signals is over sooner than Python could start the next.
         if is_plain and (len(data.stacked.operator.shape) == 1 or _is_traced(key, examples)):
             model, losses = scanned(key, trainer, examples, steps or 0, average)
@@ -79,7 +83,10 @@ def train(
     else:
         examples = ()
     tasks = [data] if isinstance(data, Task) else list(data)
-    schedule = rounds.Schedule(steps or math.inf, 60 * (minutes or math.inf), average)
+    if patience and not all(task.validate for task in tasks):
+        raise InputError("patience needs a validation")
+    limits = steps or math.inf, 60 * (minutes or math.inf)
+    schedule = rounds.Schedule(*limits, average, patience or math.inf)
     runs = _in_rounds(key, trainer, tasks, schedule, folder, progress)
     history, nets = np.stack([run.history for run in runs]), [run.best for run in runs]
     model = Model(trainer.method, nets if len(nets) > 1 else nets[0], history=history)
@@ -116,7 +123,7 @@ def _in_rounds(
     settings = re.sub(" at 0x[0-9a-fA-F]+", "", repr(identity))
     if folder is not None:
         runs = checkpoints.load_latest(Path(folder), runs, settings)
-    if runs[0].rounds == schedule.rounds:
+    if schedule.is_over(runs):
         return runs
     options = {"desc": "training", "unit": "round", "delay": 1} | (
         {} if progress else {"disable": True}

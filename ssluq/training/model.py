@@ -16,7 +16,8 @@ from ssluq import settings
 from ssluq.errors import InputError, blaming
 from ssluq.io import checkpoints, encoding, records
 from ssluq.methods import Method
-from ssluq.networks import Net
+from ssluq.networks import Net, Starting
+from ssluq.networks.starting import shipped
 from ssluq.observation import Observation
 
 
@@ -151,6 +152,11 @@ class Model:
     def tree_unflatten(cls, static: tuple, children: Any) -> "Model":
         method, fitted, names = static
         return cls(method, None, fitted)._with_children(**dict(zip(names, children, strict=True)))
+
+
+def starting() -> Model:
+    """The shipped starting network: an `Estimator` for any image, operator and noise."""
+    return Model(Method(), Net(Starting(), {"weights": shipped.weights()}, np.zeros((), "f")))
 
 
 serialization.register_serialization_state(

@@ -8,7 +8,7 @@ from flax import linen as nn
 
 from ssluq import methods, score
 from ssluq.groups import Flips, Rotations
-from ssluq.networks import Denoiser, FilterBank, ResNet, ScoreNetwork, Shrinkage, UNet, Unrolled
+from ssluq.networks import ImageScoreNetwork, ResNet, ScoreNetwork, Starting, UNet, Unrolled
 from ssluq.training.step import Trainer
 
 
@@ -58,34 +58,25 @@ _BLUR = _DAMPED | {
 _MRI: dict = _DAMPED | _FLIPPED | {"noise2self": {"parts": 10}, "ssdu": {"share": 0.12}}
 # The tools run each estimator thousands of times, so the study's chains are short.
 _STUDY = {"sure_score": {"sampler": score.Langevin(steps=29)}}
+# A higher rate would undo what the starting network knows before the data could replace it.
+_ADAPTING = 3e-4
 
 RECIPES: dict[str, Recipe] = {
-    # A small network learns more in a short time. A long run needs a lower rate, or the noise in
-    # its gradients undoes what the time gains.
-    "pixels": Recipe(Denoiser(UNet((24, 32))), 5e-3, 4, settings=_INPAINTING),
-    "pixels_3_minutes": Recipe(Denoiser(UNet((24, 32), 2)), 5e-3, 4, settings=_INPAINTING),
-    "pixels_6_minutes": Recipe(Denoiser(UNet((24, 40), 2)), 2e-3, 4, settings=_INPAINTING),
-    "pixels_15_minutes": Recipe(Denoiser(UNet((32, 48), 2)), 2e-3, 4, settings=_INPAINTING),
-    "few_photons": Recipe(
-        FilterBank(),
-        2e-3,
-        16,
-        default="noise2self",
-        reason="pixels hold only a few photons. Adding noise would depend on the exact shape of "
-        "such noise, and hiding pixels does not",
-    ),
-    "blur": Recipe(Shrinkage(steps=4, damping=0.12, weighted=True), 1e-3, 1, settings=_BLUR),
+    "pixels": Recipe(Starting(), _ADAPTING, 3, settings=_INPAINTING),
+    "blur": Recipe(Starting(), _ADAPTING, 1, settings=_BLUR),
     "mri": Recipe(
-        Shrinkage(),
-        1e-3,
+        Starting(),
+        _ADAPTING,
         1,
         default="ssdu",
         reason="k-space is undersampled, and predicting hidden samples teaches a network to fill "
         "gaps",
         settings=_MRI,
     ),
+    "images": Recipe(Starting(), _ADAPTING, 4, settings=_MATRIX),
     "signals": Recipe(Unrolled(ResNet(16, 1), stages=4), 1e-2, 16, settings=_MATRIX),
-    "images": Recipe(Unrolled(UNet((24,)), memory=2, stages=4), 1e-2, 8, settings=_MATRIX),
+    "images_prior": Recipe(ImageScoreNetwork(UNet((24, 32), 2)), 5e-3, 4),
+    "signals_prior": Recipe(ScoreNetwork(ResNet(16, 1)), 1e-2, 16),
     "study_signals": Recipe(Unrolled(), 2e-2, 16, False, settings=_STUDY),
     "study_images": Recipe(Unrolled(UNet((16,)), memory=2, trust=0.02), 1e-2, 8),
     "study_signals_prior": Recipe(ScoreNetwork(ResNet(12, 1)), 1e-2, 32, False),

@@ -29,10 +29,17 @@ class Schedule:
     steps: float
     seconds: float
     average: bool
+    patience: float = math.inf
 
     @property
     def rounds(self) -> int:
         return int(min(ROUNDS, self.steps))
+
+    def is_over(self, runs: Sequence["Run"]) -> bool:
+        """Whether the rounds are used up, or no network has done better in the last `patience`."""
+        done = runs[0].rounds
+        waits = [done - np.nan_to_num(run.history[:, 2], nan=np.inf).argmin() for run in runs]
+        return done == self.rounds or min(waits) >= self.patience
 
     def steps_in(self, number: int) -> float:
         if self.steps == math.inf:
@@ -125,7 +132,7 @@ def advance(
     with ThreadPoolExecutor(count) as pool:
         # A lone network stays on this thread, which keeps its default device and sees Ctrl-C.
         each: Callable = pool.map if count > 1 else map
-        for _ in range(runs[0].rounds, schedule.rounds):
+        while not schedule.is_over(runs):
             deadline += beat
             runs = list(each(train_round, range(count), tasks, runs, [deadline] * count))
             yield runs

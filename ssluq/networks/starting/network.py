@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from ssluq import require
-from ssluq.networks.starting import features
+from ssluq.networks.starting import features, shipped
 from ssluq.networks.starting.features import background, image_of, planes, smoothed
 from ssluq.networks.starting.trunk import STRIDE, WIDTHS, Doubt, Trunk
 from ssluq.networks.weighting import Weighting
@@ -24,21 +24,25 @@ _Result = tuple[jax.Array, jax.Array]
 
 
 class Starting(nn.Module):
-    """One set of weights for any operator, noise and number of channels. None are shipped.
+    """One set of weights for any operator, noise and number of channels.
 
     It takes measured pixels in one pass. With any other operator, eight passes alternate with
     data consistency. Its result does not depend on the image's units.
 
     Attributes:
+      pretrained: Start from the shipped weights, which saw generated scenes alone.
       dtype: Of the convolutions. `jnp.bfloat16` speeds up training on an accelerator.
     """
 
+    pretrained: bool = True
     dtype: Any = None
 
     @nn.compact
     def __call__(self, observation: Observation) -> jax.Array:
         if self.is_initializing():
-            self.put_variable("params", "weights", _initial(self.make_rng("params")))
+            require.image("Starting", observation.operator.grid.rank)
+            first = shipped.weights() if self.pretrained else _initial(self.make_rng("params"))
+            self.put_variable("params", "weights", first)
             return jnp.zeros(observation.operator.shape)
         return self.with_spread(observation)[0]
 
@@ -130,7 +134,11 @@ def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
         inputs = jnp.stack([image - background(image), sigma, change, sigma * planes(inside)], -1)
         context = jnp.concatenate([spread, jnp.tile(number, (len(spread), 1))], -1)
         correction, memory = _pass("stage", weights, dtype, inputs, sigma, context, memory)
-        return (inside * (x + unit * image_of(correction, A.shape)), z, memory), (inputs, sigma, context)
+        return (inside * (x + unit * image_of(correction, A.shape)), z, memory), (
+            inputs,
+            sigma,
+            context,
+        )
 
     channels, height, width = planes(start).shape
     memory = jnp.zeros((channels, height // 2, width // 2, WIDTHS[0]), dtype or start.dtype)
@@ -141,6 +149,8 @@ def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
     return z, inside * unit * image_of(doubt, A.shape)
 
 
+# Under `jit`, the programs of a job share one trace for each shape.
+@functools.partial(jax.jit, static_argnums=(0, 2))
 def _pass(role: str, weights: dict[str, Any], dtype: Any, *arguments: Any) -> Any:
     return Trunk(role, dtype, parent=None).apply({"params": weights["trunk"]}, *arguments)
 
