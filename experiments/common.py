@@ -91,6 +91,7 @@ def main(
         )
 
     def run(_: list[str]) -> None:
+        compiling.keep_memory()
         compiling.use_cache()
         sizes = {"full": flags.FLAGS.full} if scalable else {}
         logging.set_verbosity(logging.WARNING)  # JAX lists the backends that it lacks.

@@ -77,8 +77,10 @@ def _ours(
         for index, each in enumerate(trials)
     ]
     model, truths = setting.model(scans, minutes), [each.truth for each in trials]
-    # Each image has its own blur, and so its own calibration.
-    results = [scoring.reconstruct_all(model, [scan])[0] for scan in scans]
+    # The images of one kernel, or of one kernel and exposure, are calibrated as one folder.
+    folders = len({(each.kernel.tobytes(), each.peak) for each in trials})
+    parts = [scoring.reconstruct_all(model, scans[first::folders]) for first in range(folders)]
+    results = [parts[index % folders][index // folders] for index in range(len(scans))]
     scoring.draw(setting.workdir / "example.png", truths[0], trials[0].y, results[0])
     # The factor by which an image's intervals could shrink, and still cover as they claim.
     excess = 1 / np.array(

@@ -1,9 +1,11 @@
-"""Less time spent compiling: a quicker `jax.jit`, and a cache that lasts between runs."""
+"""Less time lost around programs: a quicker `jax.jit`, a lasting cache, and reused memory."""
 
 import contextlib
+import ctypes
 import functools
 import glob
 import os
+import platform
 import re
 import stat
 import warnings
@@ -13,7 +15,7 @@ from typing import Any
 
 import jax
 
-__all__ = ["lasting_jit", "quick_jit", "use_cache"]
+__all__ = ["keep_memory", "lasting_jit", "quick_jit", "use_cache"]
 
 _CACHE_SETTINGS = {
     # JAX's default of a second would leave out most of a job's programs.
@@ -25,6 +27,8 @@ _UNREADABLE = "Error reading persistent compilation cache entry for '(.+?)': "
 # step needs that much from about `_LARGE_BATCH` measurements.
 _LESS_MEMORY = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _LARGE_BATCH = 2**14
+# From malloc.h: M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX. Only the first arena has no limit.
+_MALLOC_OPTIONS = {-1: 2**30, -4: 0, -8: 1}
 
 
 def use_cache() -> None:
@@ -50,6 +54,17 @@ def use_cache() -> None:
     for name, value in _CACHE_SETTINGS.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def keep_memory() -> None:
+    """Makes glibc reuse large blocks, for a program's `main`, before JAX starts its threads.
+
+    XLA asks for its scratch memory at every call. By default a block over 32 MB is then mapped
+    and zeroed afresh, which can take as long as a network's pass.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _is_private(folder: Path) -> bool:

@@ -24,4 +24,6 @@ def pics(kspace: np.ndarray, maps: np.ndarray, penalty: str, weight: float) -> n
         write(stems[1], maps)
         run("pics", "-S", "-i", 100, "-R", f"{penalty}:3:0:{weight}", *stems)
         image = np.fromfile(stems[2].with_suffix(".cfl"), np.complex64)
-    return image.reshape(kspace.shape[:2], order="F")
+    # Its centred transform is the negative of NumPy's along an axis of 4n + 2 entries.
+    sign = np.prod([-1 if size % 4 == 2 else 1 for size in kspace.shape[:2]])
+    return sign * image.reshape(kspace.shape[:2], order="F")

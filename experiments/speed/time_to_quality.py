@@ -51,7 +51,7 @@ def _race(psnr: Callable[[Any], float], target: float, *call: Any) -> dict[str, 
     }
 
 
-def run(setting: Setting) -> Scores:
+def run(setting: Setting, only_deepinv: bool = False) -> Scores:
     steps, target = (QUICK_STEPS, QUICK_TARGET) if setting.quick else (STEPS, TARGET)
     noisy, seed = subjects.noisy_train400(setting), setting.seed
     clean = subjects.images(setting, "bsd68")
@@ -70,8 +70,10 @@ def run(setting: Setting) -> Scores:
 
     best = contest.best_setting(make, channels_last=contest.LAYOUTS)
     choices = best["threads"], best["channels_last"]
-    ours = _race(psnr, target, recipe_ssluq.train, BODY, noisy, steps, seed)
     theirs = _race(psnr, target, recipe_deepinv.train, weights, noisy, steps, seed, *choices)
+    if only_deepinv:
+        return {"deepinv": theirs}
+    ours = _race(psnr, target, recipe_ssluq.train, BODY, noisy, steps, seed)
     distance = contest.disagreement("PSNRs", ours["final_psnr"], theirs["final_psnr"], 0.02)
     one_step = contest.flops(make(best["channels_last"])) / 10
     work = ours["steps"] * one_step, theirs["steps"] * one_step

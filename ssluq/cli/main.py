@@ -41,6 +41,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     given = parse(arguments)
     from ssluq import compiling  # It loads JAX, which --help must not.
 
+    compiling.keep_memory()
     compiling.use_cache()
     command.run(given)
 

@@ -11,6 +11,7 @@ from ssluq.methods.r2r import recorrupt
 from ssluq.metrics import mse
 from ssluq.networks import Net
 from ssluq.observation import Observation
+from ssluq.operators import Operator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,7 @@ class EquivariantSplitting(Method):
     Attributes:
       share: The fraction of the measurements that is hidden.
       alpha: R2R's split of the noise on the visible measurements.
-      draws: How many elements T the estimate averages.
+      draws: How many elements T the estimate averages. With none, it is f(y).
     """
 
     group: Group = SHIFTS_AND_FLIPS
@@ -43,5 +44,10 @@ class EquivariantSplitting(Method):
         visible = jnp.logical_and(operator.mask, ~hidden)
         return mse(predicted, target, hidden) + mse(predicted, target, visible)
 
+    def is_plain(self, operator: Operator) -> bool:
+        return not self.draws
+
     def reconstruct(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
+        if not self.draws:
+            return net(observation)
         return average(lambda key: through(self.group, net, key, observation), key, self.draws)

@@ -9,19 +9,25 @@ from ssluq import problems
 from ssluq.compiling import quick_jit
 from ssluq.observation import Batch
 from ssluq.problems.scans import Scan, in_one_form
-from ssluq.reconstruction.holdout import Piece, sampler
+from ssluq.reconstruction.holdout import UNSEEN, Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.uq.calibration import Calibration, Evidence, fit, gather
+from ssluq.training import starting
+from ssluq.uq.calibration import Calibration, Evidence, Foresight, fit, gather
 
 _SIDE, _ENTRIES, _PIECES = 128, 2**20, 512
-# A posterior mean takes a hundred network passes, so it is calibrated on fewer pieces.
-_SAMPLER_THINNING = 8
-_gather, _fit = quick_jit(gather), quick_jit(fit)
+# A posterior mean, or the starting network, takes many passes, so it gets fewer pieces.
+_THINNING = 6
+_gather, _fit, _matched = map(quick_jit, (gather, fit, Foresight.matched))
 
 
 def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Calibration:
     """Calibrates each network on pieces of the scans that it was not trained on."""
     scans, holdout = in_one_form([model.adopt(scan) for scan in scans]), model.holdout
+    denoises, foresight = problems.BY_NAME[scans[0].kind].denoises, None
+    if model.starts_pretrained and model.method.is_plain(scans[0].observation(0).operator):
+        foresight = Foresight.of(model.nets[0] if holdout == UNSEEN else starting().net)
+        if denoises:  # Each frame's own SURE will set the level.
+            return foresight
     count = holdout.networks
     # New scans are new to the networks' mean, and what one network trains on is new to the next.
     sources: dict[int | None, np.ndarray] = {None: np.full(count, 1 / count)}
@@ -33,9 +39,8 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     random, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
     # A network that held out only some entries was trained on all of the second measurements.
     has_seconds = scans[0].second is not None and (holdout.by != "entries" or None in sources)
-    denoises = problems.BY_NAME[scans[0].kind].denoises
     is_sampled = model.method.needs.score_network and not denoises
-    thinning = len(sources) * (_SAMPLER_THINNING if is_sampled else 1)
+    thinning = len(sources) * (_THINNING if is_sampled or model.starts_pretrained else 1)
 
     def batches(pieces: Sequence[Piece]) -> tuple[Batch, Batch | None]:
         seconds = Batch.stack([piece.second for piece in pieces]) if has_seconds else None
@@ -53,4 +58,5 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     observations, seconds = batches(everything)
     _, frames = np.unique([f"{p.scan.digest} {p.frame}" for p in everything], return_inverse=True)
     evidence = Evidence.join(observations, parts, seconds)
-    return _fit(keys[2], evidence, group, frames if denoises else None)
+    calibration = _fit(keys[2], evidence, group, frames if denoises else None)
+    return _matched(foresight, calibration, evidence) if foresight else calibration

@@ -2,26 +2,24 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from ssluq import metrics, problems
-from ssluq.compiling import quick_jit
+from ssluq import problems
 from ssluq.errors import InputError
-from ssluq.methods import Method
-from ssluq.networks import Net, Starting
+from ssluq.networks import Starting
 from ssluq.observation import Batch, Observation
-from ssluq.problems.scans import Guard, Scan, in_one_form, widest_guard
-from ssluq.reconstruction import plan, referee
+from ssluq.problems.scans import Scan, in_one_form, widest_guard
+from ssluq.reconstruction import plan, validation
 from ssluq.reconstruction.holdout import UNSEEN, Holdout, Sampler, has_windows, sampler
 from ssluq.reconstruction.model import TrainedModel, channels_of
-from ssluq.training import Model, Task, Trainer, held_out, starting, train
+from ssluq.training import Model, Task, Trainer, starting, train
 
 _CROP, _LEAST_CROP = 64, 16
-_VALIDATION_ENTRIES = 2**17
+_VALIDATION_ENTRIES, _LEAST_WINDOWS = 2**17, 8
 _MINUTES, _PATIENCE = 2.0, 4
 _PASSES, _LEAST_STEPS = 100, 200
 _UNADAPTED = "the starting network alone, which has seen only generated scenes."
@@ -50,7 +48,7 @@ def fit(
     trainer, holdout = trainer.across(jax.local_devices()), Holdout.choose(scans)
     tasks = [_task(scans, holdout, index, trainer, seed) for index in range(holdout.networks)]
     length: dict = {"steps": steps, "minutes": minutes}
-    adapts = isinstance(trainer.network, Starting)
+    adapts = trainer.network == Starting()
     if minutes is None and steps is None:
         length = {"steps": _worthwhile_steps(scans, trainer), "minutes": _MINUTES}
         length["patience"] = _PATIENCE if adapts else None
@@ -130,43 +128,19 @@ def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer,
         examples = (example(random, source) for _ in range(trainer.batch_size))
         return tuple(map(Batch.stack, zip(*examples, strict=True)))
 
+    method, start = trainer.method, starting().net if trainer.network == Starting() else None
     # A loss that hides pixels or takes a second measurement is its own referee, and a denser one.
     if problem.denoises and scans[0].second is None and not needs.independent_noise:
-        return Task(draw, _refereed(trainer.method, other, fixed))
+        side = min(3 * _CROP // 2, max(other.largest_side // 2, other.side))
+        count = min(_VALIDATION_ENTRIES, 2 * other.area) // side**2
+        pieces = [other.draw(fixed, side) for _ in range(max(count, _LEAST_WINDOWS))]
+        windows = Batch.stack([piece.observation for piece in pieces])
+        guard = widest_guard([piece.scan for piece in pieces])
+        return Task(draw, validation.by_referee(method, windows, guard, start))
     if holdout.by != "entries":
-        count = np.clip(_VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size, 4, 32)
-        batches = [draw(fixed, other) for _ in range(count)]
-        return Task(draw, held_out(trainer.method, batches))
-    pieces = own.sample(fixed, 0, 8 * _VALIDATION_ENTRIES, 8)
+        entries = _VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size
+        batches = [draw(fixed, other) for _ in range(np.clip(entries, _LEAST_WINDOWS, 16))]
+        return Task(draw, validation.by_loss(method, batches, start))
+    pieces = own.sample(fixed, 0, 2 * _VALIDATION_ENTRIES, 8)
     examples = [(piece.observation, withheld(piece.scan, piece.frame)) for piece in pieces]
-    return Task(
-        draw,
-        lambda net: float(np.mean([_withheld_loss(trainer.method, net, *e) for e in examples])),
-    )
-
-
-def _refereed(
-    method: Method, unseen: Sampler, random: np.random.Generator
-) -> Callable[[Net], float]:
-    """A task's `validate`: the referee's score on windows that the network never trains on."""
-    side = min(2 * _CROP, unseen.largest_side)
-    count = max(min(_VALIDATION_ENTRIES, 3 * unseen.area) // side**2, 1)
-    pieces = [unseen.draw(random, side) for _ in range(count)]
-    guard = widest_guard([piece.scan for piece in pieces])
-    windows = Batch.stack([piece.observation for piece in pieces])
-    return lambda net: float(_hidden_score(method, guard, net, windows))
-
-
-@functools.partial(quick_jit, static_argnums=(0, 1))
-def _hidden_score(method: Method, guard: Guard, net: Net, windows: Batch) -> jax.Array:
-    estimator = functools.partial(method.reconstruct, net)
-    score = functools.partial(referee.rank, estimator, guard=guard)
-    return windows.map(score, jax.random.key(0), cost=None).mean()
-
-
-@functools.partial(quick_jit, static_argnums=0)
-def _withheld_loss(
-    method: Method, net: Net, observation: Observation, withheld: jax.Array
-) -> jax.Array:
-    estimate = method.reconstruct(net, jax.random.key(0), observation.without(withheld))
-    return metrics.mse(observation.operator(estimate), observation.y, withheld)
+    return Task(draw, validation.by_withheld(method, examples, start))

@@ -16,14 +16,17 @@ from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import LocalScan, Scan, guard_of
 from ssluq.problems.tiling import Window
 from ssluq.reconstruction import debiasing, passes, race, referee, verdict
+from ssluq.reconstruction.holdout import UNSEEN
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.passes import Frame, Pass
+from ssluq.uq.calibration import Foresight
 
 TILE = 512
 # An estimator that removes less than this share of the noise has learned to copy its input.
 _COLLAPSE = 0.1
 _REASONS = {
     "network": "Hidden pixels bear out the noise level, and the network beat a filter.",
+    "start": "Hidden pixels bear out the noise level, and the network did best unadapted.",
     "blend": "Hidden pixels bear out the noise level, and part of the input is worth keeping.",
     "filter": "Hidden pixels bear out the noise level, and a filter beat the network.",
     "operator": "The result's residuals agree with the noise model.",
@@ -87,6 +90,8 @@ def reconstruct(
     view = Frame(scan, frame, scan.tiles(tile), model.holdout.withheld(scan, frame), level, seed)
 
     def network_at(window: Window) -> Estimator:
+        if model.holdout == UNSEEN and isinstance(calibration, Foresight):
+            return passes.Unadapted(model.nets[0])
         return model.blend(model.holdout.weights(scan, frame, window))
 
     if problems.BY_NAME[scan.kind].denoises:

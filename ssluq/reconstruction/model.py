@@ -10,6 +10,7 @@ from ssluq import problems
 from ssluq.errors import InputError
 from ssluq.groups import Group
 from ssluq.io.encoding import decode, encode
+from ssluq.networks import Starting
 from ssluq.noise import Noise
 from ssluq.observation import Observation
 from ssluq.problems.scans import Scan, Units
@@ -47,6 +48,11 @@ class TrainedModel(Model):
         if self.kind not in problems.BY_NAME or problems.BY_NAME[self.kind].shows_noise:
             return None
         return float(next(iter(self.noises.values())).sigma)  # type: ignore[attr-defined]
+
+    @property
+    def starts_pretrained(self) -> bool:
+        """Whether it is the starting network, adapted or not."""
+        return self.nets[0].module == Starting()
 
     def adopt(self, scan: Scan) -> Scan:
         """Checks that `scan` suits this model. A training scan gets its stored noise estimate."""

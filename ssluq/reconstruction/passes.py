@@ -7,15 +7,25 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
-from ssluq import jacobian, uq
+from ssluq import uq
 from ssluq.compiling import quick_jit
+from ssluq.linalg import divide
+from ssluq.networks import Net
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import Scan
 from ssluq.problems.tiling import Tile, Window
+from ssluq.uq.stein import probe_once
 
-# Two probes leave less error in a whole image's trace than the noise itself puts in SURE.
-_PROBES = jacobian.Probes(period=1, per_channel=False)
+
+class Unadapted(struct.PyTreeNode):
+    """The starting network as an `Estimator`. One pass gives its image and its `Foresight`."""
+
+    net: Net
+
+    def __call__(self, key: jax.Array, observation: Observation) -> jax.Array:
+        return self.net(observation)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,12 +86,14 @@ class Pass(NamedTuple):
     Attributes:
       spread, margin: Each pixel's calibrated root-mean-square error, and half its interval.
       residual: y − Ax̂, in standard deviations of the noise.
+      terms: SURE's, for each measurement.
     """
 
     image: np.ndarray
     spread: np.ndarray
     margin: np.ndarray
     residual: np.ndarray
+    terms: np.ndarray
     risks: Risks
 
 
@@ -91,12 +103,12 @@ def run(
     """`estimator_at` gives a pytree, so that every tile shares one compiled program."""
     scan, totals = frame.scan, np.zeros(5)
     maps = np.empty((3, *scan.image_shape), np.float32)
-    residual = np.empty(scan.ys.shape[1:], np.float32)
+    entries = np.empty((2, *scan.ys.shape[1:]), np.float32)
     for number, (window, core, inner) in enumerate(frame.tiles, frame.index * len(frame.tiles)):
         observation = frame.observation(window)
         weights = np.zeros_like(observation.y)
         weights[inner] = frame.weights
-        images, standardised, sums = jax.device_get(
+        images, own, sums = jax.device_get(
             _process(
                 frame.seed,
                 number,
@@ -109,11 +121,11 @@ def run(
         )
         for whole, part in zip(maps, images, strict=True):
             whole[scan.finer(core)] = part[scan.finer(inner)]
-        residual[core] = standardised[inner]
+        entries[:, *core] = own[:, *inner]
         totals += sums
-    sure, variance, misfit, noise, entries = totals
-    risks = np.array([sure, np.sqrt(variance), misfit, noise]) / max(entries, 1)
-    return Pass(maps[0], maps[1], maps[2], residual, Risks(*risks))
+    sure, variance, misfit, noise, count = totals
+    risks = np.array([sure, np.sqrt(variance), misfit, noise]) / max(count, 1)
+    return Pass(maps[0], maps[1], maps[2], entries[0], entries[1], Risks(*risks))
 
 
 @quick_jit
@@ -126,21 +138,28 @@ def _process(
     weights: jax.Array,
     level: float,
 ) -> tuple[tuple[jax.Array, ...], jax.Array, jax.Array]:
-    """One tile's three maps, its standardised residual, and its sums under `weights`."""
+    """One tile's three maps, its standardised residual and terms, and its sums under `weights`."""
     key, noise = jax.random.fold_in(jax.random.key(seed), index), observation.noise
-    bars = calibration.error_bars(observation, estimator(key, observation))
-    predicted = observation.operator(bars.estimate)
-    # The noise level's uncertainty is common to all tiles, so it is added after they are summed.
-    certain = observation.replace(noise=noise.replace(uncertainty=0.0))
-    risk = uq.sure(key, estimator, certain, where=weights > 0, probes=_PROBES, mean=predicted)
+
+    def with_scale(key: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        if isinstance(estimator, Unadapted):
+            return estimator.net.with_spread(observation)
+        image = estimator(key, observation)
+        return image, calibration.scale(observation, image)
+
+    (image, scale), predicted, terms, variance = probe_once(
+        key, with_scale, observation, weights > 0
+    )
+    variances = calibration.variances_at(observation, scale)
     residual, weights = observation.y - predicted, weights * observation.operator.support
+    count = jnp.sum(weights > 0)
     sums = (
-        jnp.sum(weights * risk.terms),
-        (risk.stderr * weights.sum()) ** 2,
+        jnp.sum(weights * terms),
+        variance * divide(weights.sum(), count) ** 2,
         jnp.sum(weights * residual**2),
         jnp.sum(weights * noise.variance(observation.y)),
-        jnp.sum(weights > 0),
+        count,
     )
     sigma = jnp.maximum(noise.std(predicted), 0.1 * jnp.sqrt(observation.noise_variance))
-    maps = bars.estimate, bars.spread, calibration.margin(bars.variances, level)
-    return maps, residual / sigma, jnp.stack(sums)
+    maps = image, jnp.sqrt(variances.sum(-1)), calibration.margin(variances, level)
+    return maps, jnp.stack([residual / sigma, terms]), jnp.stack(sums)

@@ -1,4 +1,4 @@
-"""Chooses among the network, a plain filter and the input for one frame, and judges the winner."""
+"""Chooses among the network, its start, a filter and the input for a frame; judges the winner."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,8 @@ from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import Guard, guard_of
 from ssluq.problems.tiling import Window
 from ssluq.reconstruction import passes, referee, verdict
-from ssluq.reconstruction.passes import Frame, Pass, Risks
+from ssluq.reconstruction.passes import Frame, Pass, Risks, Unadapted
+from ssluq.uq.calibration import Foresight
 
 _SIDE = 256
 _LATTICES = 4
@@ -81,15 +82,25 @@ def run(
         return Outcome(name, estimator_at, result, *estimate(result.risks, doubt), reason)
 
     best = entrant("network", network_at)
-    rival = plain if best.reason else referee.least_error_filter(sample)
-    network_rank, filter_rank = _ranks((network_at(window), rival), sample, guard)
-    if best.reason or not network_rank < filter_rank:
+    if isinstance(calibration, Foresight) and not isinstance(network_at(window), Unadapted):
+        start = entrant("start", lambda _: Unadapted(calibration.net))
+        # Both have the same noise and probes, so their difference is far surer than either.
+        if best.reason or (not start.reason and start.result.risks.sure < best.result.risks.sure):
+            best = start
+    rival, error = (plain, np.nan) if best.reason else referee.least_error_filter(sample)
+    # A network that never trained on such data cannot have learned to flatter SURE.
+    is_ranked = bool(best.reason) or not isinstance(best.estimator_at(window), Unadapted)
+    if is_ranked:
+        leads = not np.less(*_ranks((best.estimator_at(window), rival), sample, guard))
+    else:
+        leads = not best.result.terms[window].sum() < error * np.sum(sample.operator.support)
+    if best.reason or leads:
         other = entrant("filter", lambda _: rival)
-        # The referee prefers the filter, so SURE must be clear to overrule it.
+        # Where the referee prefers the filter, SURE must be clear to overrule it.
         lead = other.result.risks.sure - best.result.risks.sure
         if best.reason and other.reason:
-            best = best if network_rank < filter_rank else other
-        elif best.reason or (not other.reason and lead < best.result.risks.scatter):
+            best = other if leads else best
+        elif best.reason or (not other.reason and lead < best.result.risks.scatter * is_ranked):
             best = other
     # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
     risks, winner_at = best.result.risks, best.estimator_at

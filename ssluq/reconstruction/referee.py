@@ -22,7 +22,7 @@ from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import Guard
 
-WIDTHS = np.geomspace(0.35, 6, 24, dtype=np.float32)
+WIDTHS = np.geomspace(0.35, 6, 14, dtype=np.float32)
 
 
 @full_precision()
@@ -81,12 +81,12 @@ def tuned_filter(observation: Observation, guard: Guard) -> GaussianFilter:
 
 
 @quick_jit
-def least_error_filter(observation: Observation) -> GaussianFilter:
-    """The filter of least estimated error. It is narrower, since it also has the pixel itself."""
+def least_error_filter(observation: Observation) -> tuple[GaussianFilter, jax.Array]:
+    """The filter of least estimated error, and that error. It is the narrower of the two."""
     errors = jax.lax.map(
         lambda width: _error(GaussianFilter(width), jax.random.key(0), observation), WIDTHS
     )
-    return GaussianFilter(jnp.asarray(WIDTHS)[jnp.argmin(errors)])
+    return GaussianFilter(jnp.asarray(WIDTHS)[jnp.argmin(errors)]), errors.min()
 
 
 def _error(estimator: Estimator, key: jax.Array, observation: Observation) -> jax.Array:
@@ -128,5 +128,12 @@ def rank(estimator: Estimator, key: jax.Array, observation: Observation, guard: 
     good as a filter. That takes the noise's size. But no error is negative, so a flaw in the model
     can earn a network no more than an honest one's error, and `score` charges it for the rest.
     """
+    return jnp.add(*parts(estimator, key, observation, guard))
+
+
+def parts(
+    estimator: Estimator, key: jax.Array, observation: Observation, guard: Guard
+) -> tuple[jax.Array, jax.Array]:
+    """The two terms of `rank`."""
     error = jnp.maximum(_error(estimator, key, observation), 0)
-    return score(estimator, key, observation, guard) + error
+    return score(estimator, key, observation, guard), error

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from ssluq import jacobian, metrics, uq
 from ssluq.observation import Estimator, Observation
 from ssluq.study.simulation import Split
-from ssluq.uq.stein import one_probe_terms
+from ssluq.uq.stein import probe_once
 
 LEVELS = (50, 60, 70, 80, 90, 95, 99)
 EXAMPLES = 4
@@ -68,7 +68,7 @@ def _remeasure(
     """SURE from one probe, and its target, for a new measurement of a test signal."""
     noise_key, sure_key = jax.random.split(key)
     observation = Observation.simulate(noise_key, x, like.operator, like.noise)
-    h, terms = one_probe_terms(sure_key, estimator, observation)
+    _, h, terms, _ = probe_once(sure_key, estimator, observation)
     measured = like.operator.mask
     return metrics.masked_mean(terms, measured), metrics.mse(h, like.operator(x), measured)
 

@@ -48,11 +48,12 @@ class Recipe:
 # Shifting a window would put a seam through it, and windows are drawn at random anyway.
 _TURNS = Flips() * Rotations()
 _DAMPED = {"noisier2noise": {"damping": 0.05}}
-_FLIPPED = {"equivariant_splitting": {"group": Flips(), "draws": 2}}
-_INPAINTING = {"equivariant_splitting": {"group": _TURNS, "draws": 2}}
+_FLIPPED = {"equivariant_splitting": {"group": Flips(), "draws": 0}}
+_INPAINTING = {"equivariant_splitting": {"group": _TURNS, "draws": 0}}
 _MATRIX = _FLIPPED | {"paired": {"group": Flips()}}
+_SIGNALS = _MATRIX | {"equivariant_splitting": {"group": Flips()}}
 _BLUR = _DAMPED | {
-    "equivariant_splitting": {"group": _TURNS, "draws": 1},
+    "equivariant_splitting": {"group": _TURNS, "draws": 0},
     "paired": {"group": _TURNS, "both": False},
 }
 _MRI: dict = _DAMPED | _FLIPPED | {"noise2self": {"parts": 10}, "ssdu": {"share": 0.12}}
@@ -74,7 +75,7 @@ RECIPES: dict[str, Recipe] = {
         settings=_MRI,
     ),
     "images": Recipe(Starting(), _ADAPTING, 4, settings=_MATRIX),
-    "signals": Recipe(Unrolled(ResNet(16, 1), stages=4), 1e-2, 16, settings=_MATRIX),
+    "signals": Recipe(Unrolled(ResNet(16, 1), stages=4), 1e-2, 16, settings=_SIGNALS),
     "images_prior": Recipe(ImageScoreNetwork(UNet((24, 32), 2)), 5e-3, 4),
     "signals_prior": Recipe(ScoreNetwork(ResNet(16, 1)), 1e-2, 16),
     "study_signals": Recipe(Unrolled(), 2e-2, 16, False, settings=_STUDY),

@@ -12,7 +12,7 @@ and the projected form to Eldar (arXiv 0804.3010).
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jax.typing import ArrayLike
 from ssluq import jacobian, require
 from ssluq.errors import InputError
 from ssluq.linalg import LinearMap, divide, full_precision
+from ssluq.metrics import masked_mean
 from ssluq.observation import Estimator, Observation
 from ssluq.operators import Operator
 from ssluq.uq.estimator import checked
@@ -71,16 +72,48 @@ def probe(
     return jacobian.probe(key, form, y, probes or jacobian.Probes.default(y.shape, grid), grid)
 
 
-def one_probe_terms(
-    key: jax.Array, estimator: Estimator, observation: Observation
-) -> tuple[jax.Array, jax.Array]:
-    """h, and unbiased estimates of (h − Ax)² at each entry, from one JVP."""
+class Probed(NamedTuple):
+    """An estimator's `result`, with SURE from the same pass.
+
+    Attributes:
+      predicted: h.
+      terms: Unbiased estimates of (h − Ax)² at the counted entries, and zero elsewhere.
+      variance: That of their sum about the true error, if the noise model is right.
+    """
+
+    result: Any
+    predicted: jax.Array
+    terms: jax.Array
+    variance: jax.Array
+
+
+def probe_once(
+    key: jax.Array, estimator: Callable[..., Any], observation: Observation, where: ArrayLike = True
+) -> Probed:
+    """SURE by one JVP. The estimator returns an image, or a tuple that begins with one."""
     estimator_key, probe_key = jax.random.split(key)
-    y, noise = observation.y, observation.noise
-    signs = jax.random.rademacher(probe_key, y.shape, y.dtype) * observation.operator.support
-    predict = predictor(estimator_key, estimator, observation)
-    h, change = jax.jvp(predict, (y,), (noise.covariance(y, signs),))
-    return h, (y - h) ** 2 - noise.variance(y) + 2 * signs * change
+    y, operator, noise = observation.y, observation.operator, observation.noise
+    counted = operator.support & where
+    signs = counted * jax.random.rademacher(probe_key, y.shape, y.dtype)
+
+    def predict(y: jax.Array) -> tuple[jax.Array, Any]:
+        result = estimator(estimator_key, observation.with_y(y))
+        return operator(jax.tree.leaves(result)[0]), result
+
+    h, change, result = jax.jvp(predict, (y,), (signs,), has_aux=True)
+    # Σ comes after J, so that the tangent need not wait for h.
+    stein, residual = counted * noise.stein_covariance(y, h, change), counted * (y - h)
+    diagonal, plain = signs * stein, counted * noise.covariance(y, signs)
+    leading = 4 * jnp.vdot(residual, noise.covariance(y, residual))
+    R = leading + jnp.sum(4 * stein**2 - 2 * plain**2)
+    probing = 8 * jnp.sum(counted * (diagonal - masked_mean(diagonal, counted)) ** 2)
+    terms = residual**2 - counted * noise.variance(y) + 2 * diagonal
+    return Probed(result, h, terms, _floored(R, leading, counted.sum()) + probing)
+
+
+def _floored(R: jax.Array, leading: jax.Array, count: jax.Array) -> jax.Array:
+    """One R can be small or negative by chance, so it is trusted only down to its own scatter."""
+    return jnp.maximum(R, leading * jnp.sqrt(divide(2.0, count)))
 
 
 def sure(
@@ -218,8 +251,7 @@ def _risk(
 
     m = counted.sum()
     count = math.prod(operator.shape) if projected else m
-    # One R can be small or negative by chance, so trust it only down to its own scatter.
-    variance = jnp.maximum(R, leading * jnp.sqrt(divide(2.0, m)))
+    variance = _floored(R, leading, m)
     # Both entries of a pair that shares a probe carry its error, which at most doubles the sum.
     variance += 2 * jacobian.variance_of_mean(traces).sum()
     variance += (noise.uncertainty * traces.mean(0)).sum() ** 2

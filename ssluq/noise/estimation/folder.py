@@ -1,6 +1,8 @@
 """Estimates the noise of several files, together as far as they agree."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -69,9 +71,13 @@ def estimate_each(
     for count in {len(file.channels) for file in samples}:
         alike = {i: file for i, file in enumerate(samples) if len(file.channels) == count}
         members, pooled = _agreeing(alike)
+        others = [i for i in alike if i not in members]
+        # NumPy lets go of the interpreter for most of a fit.
+        with ThreadPoolExecutor(os.process_cpu_count()) as threads:
+            own = dict(zip(others, threads.map(_fit, ([alike[i]] for i in others)), strict=True))
         for i, file in alike.items():
             with blaming(names[i]):
-                fits = pooled if i in members else _fit([file])
+                fits = own.get(i, pooled)
                 results[i] = assemble(
                     members.get(i, file), fits, given, len(members) if i in members else 1
                 )

@@ -116,19 +116,25 @@ def _energies(blocks: Blocks, variance: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _posterior(mixture: Mixture, energy: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each block's log density under the multivariate t, and each class's chance and Σ E/Sν."""
+    """Each block's log density under the multivariate t, and each class's chance, Σ E/Sν and
+    the logarithm of one plus that.
+    """
     spectra, freedom = mixture.spectra.astype(np.float32), mixture.freedom
     count, squares = present.sum(1, keepdims=True), energy @ (1 / freedom / spectra).T
-    joint = (present @ np.log(spectra).T + (freedom + count) * np.log(1 + squares)) / -2
+    logs = np.log(1 + squares)
+    joint = present @ (np.log(spectra) / -2).T
+    joint -= (freedom + count) / 2 * logs
     joint += mixture.log_prior.astype(np.float32)
     top = joint.max(1, keepdims=True)
-    chances = np.exp(np.maximum(joint - top, -40))
+    joint -= top
+    chances = np.exp(np.maximum(joint, -40, out=joint), out=joint)
     total, count = chances.sum(1, keepdims=True), count.astype(float)
     constant = special.gammaln((freedom + count) / 2) - special.gammaln(freedom / 2)
     return (
         np.log(total) + top + constant - count / 2 * np.log(freedom / 2),
-        chances / total,
+        np.divide(chances, total, out=chances),
         squares,
+        logs,
     )
 
 
@@ -136,13 +142,13 @@ def _gradient(
     mixture: Mixture, energy: np.ndarray, present: np.ndarray, free_taps: np.ndarray
 ) -> tuple[float, Mixture]:
     """The log-likelihood and its gradient, by Fisher's identity."""
-    densities, chances, squares = _posterior(mixture, energy, present)
+    densities, chances, squares, logs = _posterior(mixture, energy, present)
     spectra, prior, freedom = mixture.spectra, mixture.log_prior, mixture.freedom
     count = present.sum(1, keepdims=True)
     precisions = chances * (1 + count / float(freedom)) / (1 + squares)
     by_spectra = (precisions.T @ energy / spectra - chances.T @ present) / spectra / 2
     by_freedom = special.digamma((freedom + count) / 2) - special.digamma(freedom / 2)
-    by_freedom += np.sum(precisions * squares - chances * np.log(1 + squares), 1, keepdims=True)
+    by_freedom += (np.vecdot(precisions, squares) - np.vecdot(chances, logs))[:, None]
     totals = chances.sum(0)
 
     def slope(name: str, step: np.ndarray | float = 1.0) -> np.ndarray:

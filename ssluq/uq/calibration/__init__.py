@@ -1,6 +1,7 @@
 """Error bars calibrated without clean images. Each file is a step of docs/calibration.md."""
 
 from ssluq.uq.calibration.bars import Calibration, Diagnostics, ErrorBars
+from ssluq.uq.calibration.foresight import Foresight
 from ssluq.uq.calibration.procedure import calibrate, calibrated, fit
 from ssluq.uq.calibration.replicates import Evidence, gather
 
@@ -9,6 +10,7 @@ __all__ = [
     "Diagnostics",
     "ErrorBars",
     "Evidence",
+    "Foresight",
     "calibrate",
     "calibrated",
     "fit",

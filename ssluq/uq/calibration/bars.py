@@ -61,9 +61,16 @@ class Calibration(struct.PyTreeNode):
         return self.diagnostics.vouched
 
     @full_precision()
+    def scale(self, observation: Observation, estimate: jax.Array) -> jax.Array:
+        """s."""
+        return spread.predict(observation, estimate, self.weights)
+
     def variances(self, observation: Observation, estimate: jax.Array) -> jax.Array:
         """Each entry's error variance in the three kinds of direction, on a new last axis."""
-        s = spread.predict(observation, estimate, self.weights)
+        return self.variances_at(observation, self.scale(observation, estimate))
+
+    def variances_at(self, observation: Observation, s: jax.Array) -> jax.Array:
+        """The same, for a scale that is already known."""
         measured = inflation.measured_share(observation.operator.leverage, self.odds)
         shares = jnp.stack([measured, 1 - measured, jnp.ones_like(measured)], -1)
         inside = jnp.asarray(observation.operator.field_of_view)[..., None]
@@ -87,9 +94,13 @@ class Calibration(struct.PyTreeNode):
         self, key: jax.Array, observation: Observation, estimate: jax.Array, samples: int = 99
     ) -> ErrorSamples:
         """Draws of the whole error of `estimate`, with the marginals of `error_bars`."""
-        signs, levels = draws.copula(key, self.spectrum, self.ball, (samples, *estimate.shape))
+        spectrum = self._spectrum(key, observation, estimate)
+        signs, levels = draws.copula(key, spectrum, self.ball, (samples, *estimate.shape))
         variances = self.variances(observation, estimate)
         return ErrorSamples(estimate, signs * self.margin(variances, levels))
+
+    def _spectrum(self, key: jax.Array, observation: Observation, estimate: jax.Array) -> jax.Array:
+        return self.spectrum
 
 
 class ErrorBars(struct.PyTreeNode):

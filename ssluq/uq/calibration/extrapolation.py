@@ -40,6 +40,12 @@ def applies(observations: Batch, seconds: Batch | None) -> bool:
     return min(A.grid.sizes(A.shape)) - 2 * _margin(A) >= _SMALLEST_SIDE * A.factor
 
 
+def counted(observations: Batch, seconds: Batch | None) -> jax.Array:
+    """The pixels whose errors count: for these images, not those at a window's edge."""
+    is_blur = applies(observations, seconds)
+    return jnp.asarray(taper(observations[0].operator) > 0 if is_blur else True)
+
+
 def _margin(blur: Blur) -> int:
     return math.ceil(max(blur.kernel.shape) // 2 / blur.factor) * blur.factor
 

@@ -88,9 +88,9 @@ def fit(
     """
     test_key, tail_key, ball_key, subspace_key = jax.random.split(key, 4)
     observations, seconds = evidence.observations, evidence.seconds
-    estimates, A = evidence.real.estimates[:, 0], observations[0].operator
+    estimates = evidence.real.estimates[:, 0]
     is_blur = extrapolation.applies(observations, seconds)
-    counted = jnp.asarray(extrapolation.taper(A) > 0 if is_blur else True)
+    counted = extrapolation.counted(observations, seconds)
     errors, replicated = counted * evidence.errors, evidence.replicates.estimates[:, 0]
 
     weights = spread.regress(observations, replicated, errors, counted)

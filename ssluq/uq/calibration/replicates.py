@@ -19,7 +19,7 @@ from ssluq.metrics import masked_mean
 from ssluq.observation import Batch, Estimator, Observation
 from ssluq.uq.calibration import extrapolation, holdout
 from ssluq.uq.calibration.fourier import filtered, power
-from ssluq.uq.stein import one_probe_terms
+from ssluq.uq.stein import probe_once
 
 # Over more rows than this, their luck averages out to under an eighth of the error.
 _FEW_ROWS = 128
@@ -139,7 +139,7 @@ def gather(
     usable = observations.map(lambda _, each: each.operator.support, key) & withheld
     sure_terms = jnp.zeros(usable.shape)
     if not is_blur:
-        sure_terms = observations.map(lambda k, y: one_probe_terms(k, estimator, y)[1], sure_key)
+        sure_terms = observations.map(lambda k, y: probe_once(k, estimator, y).terms, sure_key)
     # Every round holds out the same entries, so that their luck cancels in the comparison.
     held_out = observations.map(
         lambda key, each, usable: holdout.draw(key, each.operator, usable, splits),
