@@ -98,7 +98,7 @@ def _ours(
         "blurred": [each.y for each in trials],
     }
     return {
-        name: {"psnr": np.mean(list(map(_Trial.psnr, trials, each)))}
+        name: {"psnr": float(np.mean(list(map(_Trial.psnr, trials, each))))}
         for name, each in images.items()
     } | {
         "calibrated": scoring.coverage(results, truths)

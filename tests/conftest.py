@@ -32,17 +32,18 @@ def quick_training_steps():
 @pytest.fixture(scope="module")
 def small_recipes():
     """Whole jobs with shallow networks and few rounds. .ci/experiments runs the real recipes."""
-    from ssluq.networks import Denoiser, Shrinkage, UNet
+    from ssluq.networks import Denoiser, ImageScoreNetwork, Shrinkage, UNet
+    from ssluq.reconstruction import fitting
     from ssluq.training import RECIPES, rounds
 
-    bare = UNet((8,), blocks=0)
-    networks = {
-        "pixels": Denoiser(UNet((16,))),
-        "blur": Shrinkage(bare, rounds=1, levels=2, damping=0.12, weighted=True),
-        "mri": Shrinkage(bare, rounds=1, steps=8, levels=2),
-    }
+    shrinkage = Shrinkage(UNet((8,), blocks=0), rounds=1, steps=8, levels=2)
+    changes = {
+        "pixels": {"network": Denoiser(UNet((16,))), "learning_rate": 5e-3, "batch_size": 4},
+        "images_prior": {"network": ImageScoreNetwork(UNet((16,)))},
+    } | {name: {"network": shrinkage, "learning_rate": 1e-3} for name in ("blur", "mri", "images")}
     with pytest.MonkeyPatch.context() as patch:
-        for name, network in networks.items():
-            patch.setitem(RECIPES, name, RECIPES[name].replace(network=network))
+        for name, each in changes.items():
+            patch.setitem(RECIPES, name, RECIPES[name].replace(**each))
+        patch.setattr(fitting, "_CROP", 48)
         patch.setattr(rounds, "ROUNDS", 5)
         yield

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from tqdm.auto import tqdm
 
 from experiments.pretraining import inverse, pixels
 from experiments.pretraining.pixels import Example
@@ -20,41 +22,40 @@ _SPREAD_WEIGHT = 0.1
 
 
 class Lesson(NamedTuple):
-    """One kind of problem.
+    """One kind of problem, on windows of one size.
 
     Attributes:
+      shares: Of photographs, micrographs and sections among the windows.
       windows: Their number in each example of a batch.
-      shares: Of photographs, micrographs and sections among them.
       weight: Its share of the loss.
     """
 
     simulate: Callable[[jax.Array, jax.Array], Example]
-    side: int
     channels: int
-    windows: int
     shares: tuple[float, float, float]
+    side: int
+    windows: int
     weight: float
 
 
-LESSONS = {
-    "grey": Lesson(pixels.denoising, 128, 1, 10, (0.65, 0.28, 0.07), 0.45),
-    "colour": Lesson(pixels.denoising, 80, 3, 2, (0.65, 0.28, 0.07), 0.09),
-    "stack": Lesson(pixels.denoising, 64, 6, 1, (0.35, 0.5, 0.15), 0.04),
-    "blur": Lesson(inverse.deblurring, 96, 1, 2, (0.6, 0.35, 0.05), 0.17),
-    "mri": Lesson(inverse.mri, 112, 1, 1, (0.4, 0.05, 0.55), 0.17),
-    "projection": Lesson(inverse.projection, 96, 1, 1, (0.45, 0.05, 0.5), 0.08),
-}
+GREY = functools.partial(Lesson, pixels.denoising, 1, (0.65, 0.28, 0.07))
+COLOUR = functools.partial(Lesson, pixels.denoising, 3, (0.65, 0.28, 0.07))
+STACK = functools.partial(Lesson, pixels.denoising, 6, (0.35, 0.5, 0.15))
+BLUR = functools.partial(Lesson, inverse.deblurring, 1, (0.6, 0.35, 0.05))
+MRI = functools.partial(Lesson, inverse.mri, 1, (0.4, 0.05, 0.55))
+PROJECTION = functools.partial(Lesson, inverse.projection, 1, (0.45, 0.05, 0.5))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _generate(kind: Callable, keys: jax.Array, size: int) -> jax.Array:
-    return jax.vmap(lambda key: kind(key, size))(keys).astype(jnp.float16)
+    at_once = None if jax.default_backend() == "cpu" else len(keys)
+    return jax.lax.map(lambda key: kind(key, size).astype(jnp.float16), keys, batch_size=at_once)
 
 
 def pool(key: jax.Array, count: int, size: int) -> jax.Array:
     """`count` scenes of each kind, as (3, count, size, size, 3)."""
     chunks = jax.random.split(key, (len(_KINDS), max(count // 128, 1), min(count, 128)))
-    pairs = zip(_KINDS, chunks, strict=True)
+    pairs = tqdm(zip(_KINDS, chunks, strict=True), "scenes", len(_KINDS), unit="kind")
     return jnp.stack(
         [jnp.concatenate([_generate(kind, k, size) for k in keys]) for kind, keys in pairs]
     )
@@ -105,17 +106,21 @@ def _examples(key: jax.Array, pool: jax.Array, lesson: Lesson, batch_size: int) 
     return jax.tree.map(lambda leaf: leaf.reshape(batch_size, -1, *leaf.shape[1:]), examples)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
 def batch(
-    seed: int, pool: jax.Array, batch_size: int, largest_side: int
-) -> tuple[Batch, dict[str, Example]]:
+    seed: int, pool: jax.Array, batch_size: int, lessons: Sequence[Lesson]
+) -> tuple[Batch, list[tuple[np.ndarray, Example]]]:
     """Each example holds windows of every lesson. The `Batch` of its first gives their count."""
-    keys = jax.random.split(jax.random.key(seed), len(LESSONS))
-    lessons = {
-        name: _examples(key, pool, each._replace(side=min(each.side, largest_side)), batch_size)
-        for key, (name, each) in zip(keys, LESSONS.items(), strict=True)
-    }
-    return Batch(jax.tree.map(lambda leaf: leaf[:, 0], lessons["grey"][0])), lessons
+    keys = jax.random.split(jax.random.key(seed), len(lessons))
+    parts = [
+        (np.full(batch_size, lesson.weight, np.float32), _examples(key, pool, lesson, batch_size))
+        for key, lesson in zip(keys, lessons, strict=True)
+    ]
+    return Batch(_firsts(parts[0][1][0])), parts
+
+
+@jax.jit
+def _firsts(windows: Observation) -> Observation:
+    return jax.tree.map(lambda leaf: leaf[:, 0], windows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Pretraining(methods.Method):
     """
 
     def loss(  # type: ignore[override]
-        self, net: Net, key: jax.Array, _: Observation, lessons: dict[str, Example]
+        self, net: Net, key: jax.Array, _: Observation, lessons: list[tuple[jax.Array, Example]]
     ) -> jax.Array:
         def log_error(observation: Observation, clean: jax.Array, weights: jax.Array) -> jax.Array:
             image, spread = net.with_spread(observation)
@@ -138,10 +143,5 @@ class Pretraining(methods.Method):
             error = jnp.mean(weights * (image - clean) ** 2)
             return jnp.log(error + floor) + _SPREAD_WEIGHT * surprise
 
-        return sum(
-            (
-                LESSONS[name].weight * jax.vmap(log_error)(*each).mean()
-                for name, each in lessons.items()
-            ),
-            jnp.zeros(()),
-        )
+        means = [weight * jax.vmap(log_error)(*windows).mean() for weight, windows in lessons]
+        return jnp.stack(means).sum()

@@ -3,6 +3,7 @@
 Every side is a new process that reads and writes files. It needs Linux, for peak memory.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -84,7 +85,7 @@ def bm3d(setting: Setting) -> Scores:
 def noise2void(setting: Setting) -> Scores:
     noisy, truths, floors = scoring.microscopy_pairs(setting)
     images = list(noisy.values())
-    return _denoising(images, (truths, floors), lambda *io: n2v.command(*io, setting.quick))
+    return _denoising(images, (truths, floors), functools.partial(n2v.command, quick=setting.quick))
 
 
 def self_supervised(setting: Setting) -> Scores:

@@ -7,7 +7,7 @@ from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.net import Net
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
-from ssluq.networks.starting import Starting
+from ssluq.networks.starting import Starting, export_starting
 
 __all__ = [
     "BlindDeblurrer",
@@ -22,4 +22,5 @@ __all__ = [
     "Starting",
     "UNet",
     "Unrolled",
+    "export_starting",
 ]

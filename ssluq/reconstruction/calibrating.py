@@ -17,7 +17,7 @@ from ssluq.uq.calibration import Calibration, Evidence, Foresight, fit, gather
 _SIDE, _ENTRIES, _PIECES = 128, 2**20, 512
 # A posterior mean, or the starting network, takes many passes, so it gets fewer pieces.
 _THINNING = 6
-_gather, _fit, _matched = map(quick_jit, (gather, fit, Foresight.matched))
+_gather, _fit, _matched = quick_jit(gather), quick_jit(fit), quick_jit(Foresight.matched)
 
 
 def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Calibration:

@@ -156,7 +156,7 @@ class Model:
 
 def starting() -> Model:
     """The shipped starting network: an `Estimator` for any image, operator and noise."""
-    return Model(Method(), Net(Starting(), {"weights": shipped.weights()}, np.zeros((), "f")))
+    return Model(Method(), Net(Starting(), {"weights": shipped.weights()}, np.zeros((), "f")))  # type: ignore[arg-type]
 
 
 serialization.register_serialization_state(

@@ -42,7 +42,8 @@ def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
 
 
 @pytest.mark.slow
-def test_one_undersampled_mri_scan(tmp_path):
+@pytest.mark.parametrize("steps", [0, 80])
+def test_one_undersampled_mri_scan(tmp_path, steps):
     random, (down, across) = np.random.default_rng(0), np.mgrid[-1:1:45j, -1:1:48j]
     truth = 100 * scene(0, (45, 48)) * (np.hypot(down, across) < 0.75)
     maps = np.stack(
@@ -61,9 +62,8 @@ def test_one_undersampled_mri_scan(tmp_path):
         + operator.mask * random.normal(size=operator.output_shape)
     )
     np.save(tmp_path / "k.npy", y[..., 0] + 1j * y[..., 1])
-    reconstruct(
-        f"--input={tmp_path / 'k.npy'}", f"--output={tmp_path / 'out'}", "--operator=mri", steps=80
-    )
+    files = f"--input={tmp_path / 'k.npy'}", f"--output={tmp_path / 'out'}"
+    reconstruct(*files, "--operator=mri", steps=steps)
     image, lower, upper = (
         np.load(tmp_path / f"out/k_{part}.npy") for part in ("reconstruction", "lower", "upper")
     )
@@ -81,6 +81,6 @@ def test_deblurring_a_window_of_a_larger_scene(tmp_path):
     np.save(tmp_path / "y.npy", np.random.default_rng(0).normal(blurred, 0.02))
     np.save(tmp_path / "k.npy", kernel)
     files = f"--input={tmp_path / 'y.npy'}", f"--kernel={tmp_path / 'k.npy'}"
-    reconstruct(*files, f"--output={tmp_path / 'out'}", "--operator=blur", steps=20)
+    reconstruct(*files, f"--output={tmp_path / 'out'}", "--operator=blur", steps=0)
     error = assert_honest(tmp_path / "out", "y", truth, tolerance=0.5)
     assert error < 0.8 * np.mean((blurred - truth) ** 2)

@@ -96,12 +96,9 @@ def test_the_default_follows_the_operator_and_the_noise():
     ramp = np.tile(np.linspace(0.5, 3, 256), (256, 1))
 
     def chosen(values, **options):
-        return plan.choose(reconstruction.image_scans({"a": values}, **options), 1)[0]
+        return plan.choose(reconstruction.image_scans({"a": values}, **options))[0]
 
     assert chosen(RANDOM.poisson(50 * ramp)).method == methods.AntitheticR2R()
-    assert isinstance(chosen(RANDOM.poisson(ramp)).network, networks.FilterBank)
-    saturated = 4000 * np.tanh(RANDOM.normal(RANDOM.gamma(RANDOM.poisson(ramp)), 0.1) / 8)
-    assert isinstance(chosen(saturated).network, networks.FilterBank)
     masked = chosen(ramp, mask=RANDOM.random(ramp.shape) < 0.5, sigma=0.1)
     assert isinstance(masked.method, methods.EquivariantSplitting)
 
@@ -112,7 +109,7 @@ def test_splitting_is_refused_under_correlated_noise():
     )
     assert isinstance(scans[0].noise, noise.Correlated)
     with pytest.raises(InputError, match="a: its noise is correlated"):
-        plan.choose(scans, 1, "noise2self")
+        plan.choose(scans, "noise2self")
 
 
 def test_a_tall_matrix_shows_its_own_noise_level():
@@ -186,7 +183,7 @@ def test_each_method_traces_on_each_kind_of_scan(kind, method):
     scans = scans_of(kind)
     if method == "paired":
         scans = reconstruction.paired(scans, scans_of(kind))
-    trainer, key = plan.choose(scans, 1, method)[0], jax.random.key(0)
+    trainer, key = plan.choose(scans, method)[0], jax.random.key(0)
     batches = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0).draw(RANDOM)
 
     def loss_and_image(whole, *pieces):
@@ -201,7 +198,7 @@ def test_each_method_traces_on_each_kind_of_scan(kind, method):
 def test_blurred_pairs_are_scored_only_where_the_source_saw_all_the_light():
     first, second = (scan_of((160, 160), kernel=RANDOM.random((9, 9))) for _ in range(2))
     scans = reconstruction.paired([first], [second])
-    trainer = plan.choose(scans, 1)[0]
+    trainer = plan.choose(scans)[0]
     task, sources = fitting._task(scans, Holdout.choose(scans), 0, trainer, 0), set()
     assert not trainer.method.both
     for seed in range(12):

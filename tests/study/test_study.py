@@ -9,6 +9,7 @@ import pytest
 
 from ssluq import InputError, report, study
 from ssluq.cli.main import main
+from ssluq.networks import Starting
 from ssluq.study import cells, simulation
 from ssluq.study.verdicts import by_trial
 
@@ -167,3 +168,19 @@ def test_only_a_prior_has_sample_intervals_and_only_pairs_a_diversity(with_prior
     assert 2.6 < prior["samples.width_90"] / np.sqrt(prior["samples.truth"]) < 3.8  # Normal: 3.3.
     assert scores.loc["paired", "training.diversity"] > 0.98
     assert "samples" in (folder / "report.html").read_text()
+
+
+def test_pretrained_needs_images(tmp_path):
+    np.save(tmp_path / "waves.npy", np.random.default_rng(0).random((60, 30)))
+    with pytest.raises(InputError, match="needs images"):
+        study.Config(pretrained=True)
+    with pytest.raises(InputError, match="not 1-D signals"):
+        study.run(study.Config(pretrained=True, signals=tmp_path / "waves.npy"), tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["ssdu", "sure", "sure_score"])
+def test_only_pretrained_cells_start_from_the_shipped_network(name):
+    for pretrained in (None, True):
+        config = study.Config(signals="images.npy", pretrained=pretrained)
+        trainer = study.cells._trainer(config, config.method(name), (16, 16, 1))
+        assert (trainer.network == Starting()) == bool(pretrained and name != "sure_score")

@@ -134,3 +134,15 @@ def test_a_saved_model_keeps_its_conclusion_and_asks_for_a_function(tmp_path):
     loaded = Model.load(tmp_path / "model", network=network)
     assert loaded.method == model.method and loaded.method.widening > 0
     assert_array_equal(loaded(KEY, data[0]), model(KEY, data[0]))
+
+
+def test_patience_stops_once_no_network_gains_and_a_rerun_stays_stopped(tmp_path):
+    def rounds_taken(*wanted, **options):
+        tasks = [task(each) for each in wanted]
+        model, _ = train(KEY, TRAINER, tasks, steps=40, patience=3, **options)
+        return np.isfinite(model.history[0, 1:, 0]).sum()
+
+    assert rounds_taken(1.0, folder=tmp_path) == rounds_taken(1.0, folder=tmp_path) == 3
+    assert 5 < rounds_taken(1.0, 0.7) < 20
+    with pytest.raises(InputError, match="patience needs a validation"):
+        train(KEY, TRAINER, Task(draw), steps=40, patience=3)

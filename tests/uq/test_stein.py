@@ -174,3 +174,21 @@ def test_shrinking_reaches_the_bayes_error_of_normal_risks():
     shrunk = np.asarray(jax.jit(uq.shrink)(risks))
     assert np.mean((shrunk - truth) ** 2) == pytest.approx(1 * 4 / (1 + 4), 0.1)
     assert shrunk.mean() == pytest.approx(values.mean(), 1e-5)
+
+
+@pytest.mark.parametrize("noise", [Gaussian(0.3), Correlated(Gaussian(0.3), KERNEL)])
+def test_one_probe_is_unbiased_and_knows_its_variance(noise):
+    x = np.tile(X, (4, 4))
+
+    def smoothing(_, observation):
+        return jnp.tanh(0.5 * observation.y + 0.3 * jnp.roll(observation.y, 1, 0)), observation.y
+
+    def one(key):
+        noise_key, probe_key = jax.random.split(key)
+        observation = Observation.simulate(noise_key, x, operators.identity(x.shape), noise)
+        probed = uq.stein.probe_once(probe_key, smoothing, observation)
+        return probed.terms.sum() - jnp.sum((probed.result[0] - x) ** 2), probed.variance
+
+    misses, variances = jax.jit(jax.vmap(one))(jax.random.split(KEY, 3000))
+    assert abs(misses.mean()) < 4 * misses.std() / np.sqrt(len(misses))
+    assert 0.9 < variances.mean() / misses.var() < 1.5

@@ -21,7 +21,7 @@ def weights() -> dict[str, Any]:
     return traverse_util.unflatten_dict(jax.tree.map(np.copy, _arrays()), sep="/")
 
 
-def export(params: dict[str, Any], path: Path | str) -> None:
+def export_starting(params: dict[str, Any], path: Path | str) -> None:
     """Writes the `params` of a `Starting` network in the form of the shipped weights.npz."""
     flat = traverse_util.flatten_dict(params["weights"], sep="/")
     np.savez(path, **jax.tree.map(lambda leaf: np.asarray(leaf, np.float16), flat))

@@ -33,18 +33,19 @@ class Foresight(Calibration):
     @classmethod
     def of(cls, net: Net) -> "Foresight":
         """The errors as they are on generated scenes."""
-        return cls(
-            weights=np.zeros(0, np.float32),
-            odds=np.float32(0.5),
-            gains=np.float32([1, 1, 0]) * _VARIANCE_OVER_SQUARED_MEAN,
-            floors=np.zeros(3, np.float32),
-            quantiles=np.tile(np.float32(_QUANTILES), (3, 1)),
-            ball=np.float32(np.exp(_STRAY * special.ndtri(quantiles.LEVELS))),
-            doubt=np.float32(_STRAY),
-            spectrum=np.zeros(0, np.float32),
-            diagnostics=Diagnostics(*map(np.float32, (1, [1, 1], 0, 1))),
-            net=net,
-        )
+        values = {
+            "weights": [],
+            "odds": 0.5,
+            "gains": np.multiply([1, 1, 0], _VARIANCE_OVER_SQUARED_MEAN),
+            "floors": np.zeros(3),
+            "quantiles": np.tile(_QUANTILES, (3, 1)),
+            "ball": np.exp(_STRAY * special.ndtri(quantiles.LEVELS)),
+            "doubt": _STRAY,
+            "spectrum": [],
+        }
+        arrays = {name: jax.device_put(np.array(each, np.float32)) for name, each in values.items()}
+        diagnostics = jax.device_put([np.array(each, np.float32) for each in (1, [1, 1], 0, 1)])
+        return cls(**arrays, diagnostics=Diagnostics(*diagnostics), net=net)
 
     def matched(self, calibration: Calibration, evidence: Evidence) -> "Foresight":
         """With the total error, and the doubts, of a `calibration` fitted to this `evidence`."""
