@@ -1,6 +1,7 @@
 """Recorrupted-to-Recorrupted (Pang et al., CVPR 2021)."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 
 from ssluq.methods.base import Method, average
 from ssluq.metrics import masked_mean, mse
-from ssluq.networks import Net
+from ssluq.networks import Net, starting_net
 from ssluq.observation import Observation
 
 
@@ -52,10 +53,14 @@ class AntitheticR2R(Method):
       step: a, in standard deviations of the noise.
       share: Where pixels are missing, the share of the rest that is hidden as well, so that the
         network learns to fill them.
+      anchor: A damping relative to ‖A‖², for adapting the starting network f₀ through a blur.
+        The loss is then on the image, with the target f₀ + (AᵀA + λ)⁻¹Aᵀ(y ∓ η/a − Af₀): the
+        truth where A sees it, and f₀ in the directions where f would otherwise drift unseen.
     """
 
     step: float = 0.25
     share: float = 0.02
+    anchor: float = 0.0
 
     def loss(self, net: Net, key: jax.Array, observation: Observation) -> jax.Array:
         noise_key, split_key = jax.random.split(key)
@@ -64,6 +69,9 @@ class AntitheticR2R(Method):
         mean = jax.lax.stop_gradient(operator(net(observation)))
         std = jnp.sqrt(jnp.maximum(noise.stein_weight(y, mean), 0))
         eta = std * noise.colour(jax.random.rademacher(noise_key, y.shape, y.dtype))
+        if self.anchor:
+            anchored = functools.partial(self._anchored_error, net, observation)
+            return jax.vmap(anchored)(jnp.stack([eta, -eta])).mean()
         if self.share and not operator.complete:
             observation = observation.without(operator.split(split_key, self.share))
 
@@ -76,3 +84,10 @@ class AntitheticR2R(Method):
             noise.variance(y), operator.mask
         )
         return jax.vmap(error)(jnp.stack([eta, -eta])).mean() - constant
+
+    def _anchored_error(self, net: Net, observation: Observation, eta: jax.Array) -> jax.Array:
+        y, A = observation.y, observation.operator
+        source = observation.with_y(y + self.step * eta)
+        start = starting_net()(source)
+        correct = A.backprojection(self.anchor * jnp.square(A.norm))
+        return mse(net(source), start + correct(y - eta / self.step - A(start)))

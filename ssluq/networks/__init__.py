@@ -7,7 +7,7 @@ from ssluq.networks.layers import ResNet, UNet
 from ssluq.networks.net import Net
 from ssluq.networks.reconstructors import Denoiser, FilterBank, Unrolled
 from ssluq.networks.shrinkage import Shrinkage
-from ssluq.networks.starting import Starting, export_starting
+from ssluq.networks.starting import Starting, export_starting, starting_net
 
 __all__ = [
     "BlindDeblurrer",
@@ -23,4 +23,5 @@ __all__ = [
     "UNet",
     "Unrolled",
     "export_starting",
+    "starting_net",
 ]

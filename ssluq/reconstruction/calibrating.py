@@ -7,11 +7,11 @@ import numpy as np
 
 from ssluq import problems
 from ssluq.compiling import quick_jit
+from ssluq.networks import starting_net
 from ssluq.observation import Batch
 from ssluq.problems.scans import Scan, in_one_form
 from ssluq.reconstruction.holdout import UNSEEN, Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
-from ssluq.training import starting
 from ssluq.uq.calibration import Calibration, Evidence, Foresight, fit, gather
 
 _SIDE, _ENTRIES, _PIECES = 128, 2**20, 512
@@ -25,7 +25,7 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     scans, holdout = in_one_form([model.adopt(scan) for scan in scans]), model.holdout
     denoises, foresight = problems.BY_NAME[scans[0].kind].denoises, None
     if model.starts_pretrained and model.method.is_plain(scans[0].observation(0).operator):
-        foresight = Foresight.of(model.nets[0] if holdout == UNSEEN else starting().net)
+        foresight = Foresight.of(model.nets[0] if holdout == UNSEEN else starting_net())
         if denoises:  # Each frame's own SURE will set the level.
             return foresight
     count = holdout.networks

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssluq import problems
 from ssluq.errors import InputError
-from ssluq.networks import Starting
+from ssluq.networks import Starting, starting_net
 from ssluq.observation import Batch, Observation
 from ssluq.problems.scans import Scan, in_one_form, widest_guard
 from ssluq.reconstruction import plan, validation
@@ -128,7 +128,7 @@ def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer,
         examples = (example(random, source) for _ in range(trainer.batch_size))
         return tuple(map(Batch.stack, zip(*examples, strict=True)))
 
-    method, start = trainer.method, starting().net if trainer.network == Starting() else None
+    method, start = trainer.method, starting_net() if trainer.network == Starting() else None
     # A loss that hides pixels or takes a second measurement is its own referee, and a denser one.
     if problem.denoises and scans[0].second is None and not needs.independent_noise:
         side = min(3 * _CROP // 2, max(other.largest_side // 2, other.side))
@@ -140,6 +140,9 @@ def _task(scans: Sequence[Scan], holdout: Holdout, index: int, trainer: Trainer,
     if holdout.by != "entries":
         entries = _VALIDATION_ENTRIES // draw(fixed)[0].stacked.y.size
         batches = [draw(fixed, other) for _ in range(np.clip(entries, _LEAST_WINDOWS, 16))]
+        recipe = problem.recipe(scans)
+        if start and recipe.judge:
+            method, batches = recipe.method(recipe.judge), [each[:1] for each in batches]
         return Task(draw, validation.by_loss(method, batches, start))
     pieces = own.sample(fixed, 0, 2 * _VALIDATION_ENTRIES, 8)
     examples = [(piece.observation, withheld(piece.scan, piece.frame)) for piece in pieces]

@@ -20,7 +20,8 @@ from ssluq.uq.calibration import Foresight
 
 _SIDE = 256
 _LATTICES = 4
-# A tuned denoiser's error is a little over Tweedie's, and strays by this much in its logarithm.
+# The starting network's error is Tweedie's, and that of a plainer tuned denoiser a little more.
+# Each strays by this much in its logarithm.
 _TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.25, 0.2
 _LEAST_SHARE = 0.8
 
@@ -71,7 +72,9 @@ def run(
     def entrant(name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
         result = passes.run(frame, estimator_at, calibration)
         calibrated = float(np.mean(result.spread**2 * frame.weights)) if is_blind else None
-        estimate = functools.partial(_estimate, calibrated=calibrated)
+        is_near_posterior_mean = isinstance(calibration, Foresight) and name in ("network", "start")
+        ratio = 1.0 if is_near_posterior_mean else _TWEEDIE_RATIO
+        estimate = functools.partial(_estimate, ratio=ratio, calibrated=calibrated)
         doubt, reason = uncertainty, held_out.overstated(estimate(result.risks, uncertainty)[0])
         if reason:
             risks, slack = held_out.corrected(result.risks)
@@ -130,7 +133,9 @@ def _ranks(
     ]
 
 
-def _estimate(risks: Risks, uncertainty: float, calibrated: float | None) -> tuple[float, float]:
+def _estimate(
+    risks: Risks, uncertainty: float, ratio: float, calibrated: float | None
+) -> tuple[float, float]:
     """The posterior mean and deviation of the error, given SURE and a prior about Tweedie's.
 
     SURE is a small difference of large terms after strong denoising, and Tweedie's is not. A
@@ -144,7 +149,7 @@ def _estimate(risks: Risks, uncertainty: float, calibrated: float | None) -> tup
     log_density = -(((errors - risks.sure) / stderr) ** 2) / 2
     if risks.stein > 0:
         # Heavy tails let SURE overrule it for a denoiser that is far from the posterior mean.
-        centre = _TWEEDIE_RATIO * risks.stein
+        centre = ratio * risks.stein
         strays = np.log(errors / np.sqrt(centre * (calibrated or centre))) / _TWEEDIE_SPREAD
         log_density -= 2.5 * np.log1p(strays**2 / 4) + np.log(errors)
     weights = np.exp(log_density - log_density.max())

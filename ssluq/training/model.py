@@ -16,8 +16,7 @@ from ssluq import settings
 from ssluq.errors import InputError, blaming
 from ssluq.io import checkpoints, encoding, records
 from ssluq.methods import Method
-from ssluq.networks import Net, Starting
-from ssluq.networks.starting import shipped
+from ssluq.networks import Net, starting_net
 from ssluq.observation import Observation
 
 
@@ -156,7 +155,7 @@ class Model:
 
 def starting() -> Model:
     """The shipped starting network: an `Estimator` for any image, operator and noise."""
-    return Model(Method(), Net(Starting(), {"weights": shipped.weights()}, np.zeros((), "f")))  # type: ignore[arg-type]
+    return Model(Method(), starting_net())
 
 
 serialization.register_serialization_state(

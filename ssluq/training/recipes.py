@@ -20,6 +20,7 @@ class Recipe:
       default: The name of the method to use unless another is asked for.
       reason: Why, as a clause.
       settings: By method's name, those that differ from its defaults.
+      judge: The method whose loss compares checkpoints, where a method's own would miss harm.
     """
 
     network: nn.Module
@@ -32,6 +33,7 @@ class Recipe:
         "recorruption denoises the rest"
     )
     settings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    judge: str | None = None
 
     def method(self, name: str) -> methods.Method:
         return dataclasses.replace(methods.BY_NAME[name], **self.settings.get(name, {}))
@@ -52,7 +54,8 @@ _FLIPPED = {"equivariant_splitting": {"group": Flips(), "draws": 0}}
 _INPAINTING = {"equivariant_splitting": {"group": _TURNS, "draws": 0}}
 _MATRIX = _FLIPPED | {"paired": {"group": Flips()}}
 _SIGNALS = _MATRIX | {"equivariant_splitting": {"group": Flips()}}
-_BLUR = _DAMPED | {
+_BLUR: dict = _DAMPED | {
+    "antithetic_r2r": {"anchor": 0.04},
     "equivariant_splitting": {"group": _TURNS, "draws": 0},
     "paired": {"group": _TURNS, "both": False},
 }
@@ -64,7 +67,16 @@ _ADAPTING = 3e-4
 
 RECIPES: dict[str, Recipe] = {
     "pixels": Recipe(Starting(), _ADAPTING, 3, settings=_INPAINTING),
-    "blur": Recipe(Starting(), _ADAPTING, 1, settings=_BLUR),
+    "blur": Recipe(
+        Starting(),
+        _ADAPTING,
+        1,
+        default="antithetic_r2r",
+        reason="a blur weakens fine detail. The data correct the starting network where they can "
+        "see, and elsewhere it is held in place",
+        settings=_BLUR,
+        judge="antithetic_r2r",
+    ),
     "mri": Recipe(
         Starting(),
         _ADAPTING,

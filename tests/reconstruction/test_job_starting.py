@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ssluq import methods, networks, reconstruction, training
+from ssluq import Observation, methods, networks, noise, operators, reconstruction, training
 from ssluq.cli.main import main
 from ssluq.reconstruction import validation
 from ssluq.reconstruction.holdout import UNSEEN
@@ -110,3 +110,20 @@ def test_its_draws_of_the_error_hold_for_pixels_and_for_a_region(alone):
     for function in (lambda x: x), blocks:
         lower, upper = drawn.of(function).interval(0.9)
         assert 0.8 < np.mean((lower <= function(truth)) & (function(truth) <= upper)) < 0.99
+
+
+def test_an_anchored_loss_holds_the_start_where_a_blur_cannot_see(monkeypatch):
+    shape = 16, 16
+    blur = operators.blur(operators.gaussian_kernel(1.5), shape)
+    observation = Observation(blur(np.ones(shape)), blur, noise.Gaussian(1e-3))
+    monkeypatch.setattr(methods.r2r, "starting_net", lambda: lambda _: np.full(shape, 3.0))
+    checks = np.indices(shape).sum(0) % 2 - 0.5
+
+    def loss(image, anchor=0.04):
+        method = methods.AntitheticR2R(anchor=anchor)
+        return jax.jit(lambda: method.loss(lambda _: image, jax.random.key(0), observation))()
+
+    # The data put the level at 1, against the start's 3, and cannot see a chessboard.
+    assert loss(np.ones(shape)) < 0.1 < 3 < loss(np.full(shape, 3.0))
+    assert loss(1 + checks) - loss(np.ones(shape)) == pytest.approx(0.25, rel=0.01)
+    assert loss(1 + checks, 0.0) == pytest.approx(loss(np.ones(shape), 0.0), abs=1e-5)

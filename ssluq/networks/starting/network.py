@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from ssluq import require
+from ssluq.networks.net import Net
 from ssluq.networks.starting import features, shipped
 from ssluq.networks.starting.features import background, image_of, planes, smoothed
 from ssluq.networks.starting.trunk import STRIDE, WIDTHS, Doubt, Trunk
@@ -51,6 +53,11 @@ class Starting(nn.Module):
         require.image("Starting", observation.operator.grid.rank)
         solve = _denoised if observation.operator.footprint == "pixel" else _unrolled
         return solve(self.get_variable("params", "weights"), self.dtype, observation)
+
+
+def starting_net() -> Net:
+    """`Starting` with its shipped weights."""
+    return Net(Starting(), {"weights": shipped.weights()}, np.zeros((), "f"))  # type: ignore[arg-type]
 
 
 def _initial(key: jax.Array) -> dict[str, Any]:
