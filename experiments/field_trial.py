@@ -2,10 +2,12 @@
 
     python -m experiments.field_trial --data_dir=DIR --workdir=runs/field_trial
 
-`simulated` runs fifteen inputs for each of three seeds from `--seed` on. Each run's folder keeps
+`simulated` runs fifteen inputs for each of three seeds from `--seed` on, and `simulated_starting`
+the same with `--minutes=0`. Each run's folder keeps
 its report. It takes about an hour on two cores, and docs/results.md has the expected figures.
 """
 
+import functools
 import time
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,7 @@ def _command(
 ) -> tuple[reconstruction.Results, float]:
     """What `ssluq reconstruct` does, and its seconds."""
     start, output = time.perf_counter(), setting.workdir / name
-    flags |= {"steps": 20} if setting.quick else {}
+    flags |= {"steps": 2} if setting.quick and "minutes" not in flags else {}
     results = reconstruction.run(reconstruction.Config(source, output, format="npy", **flags))
     report.write_reconstruction(results, output)
     return results, time.perf_counter() - start
@@ -72,10 +74,13 @@ def _scores(
     return scores
 
 
-def _awkward(setting: common.Setting, name: str, case: awkward.Case) -> dict[str, float]:
+def _awkward(
+    setting: common.Setting, name: str, case: awkward.Case, **flags: Any
+) -> dict[str, float]:
     folder = setting.workdir / "inputs"
     folder.mkdir(parents=True, exist_ok=True)
-    source, flags = folder / f"{name}.{'jpg' if case.quality else 'npy'}", dict(case.settings)
+    source = folder / f"{name}.{'jpg' if case.quality else 'npy'}"
+    flags |= case.settings
     if case.quality:
         Image.fromarray(np.uint8(case.noisy.clip(0, 255).round())).save(
             source, quality=case.quality
@@ -90,7 +95,7 @@ def _awkward(setting: common.Setting, name: str, case: awkward.Case) -> dict[str
     return _scores(results, 0, noisy, case.truth.reshape(noisy.shape)) | {"seconds": seconds}
 
 
-def simulated(setting: common.Setting) -> common.Scores:
+def simulated(setting: common.Setting, **flags: Any) -> common.Scores:
     """Each seed takes another photograph and other noise."""
     photos, scores = list(setting.images("bsd68").values()), {}
     for seed in range(setting.seed, setting.seed + (1 if setting.quick else _SEEDS)):
@@ -98,7 +103,7 @@ def simulated(setting: common.Setting) -> common.Scores:
         for kind, case in list(cases.items())[: 1 if setting.quick else None]:
             name = f"{kind}_{seed}"
             if not (path := setting.workdir / f"{name}.json").exists():
-                io.write_record(path, _awkward(setting, name, case))
+                io.write_record(path, _awkward(setting, name, case, **flags))
             scores[name] = io.read_record(path)
     return scores
 
@@ -148,4 +153,5 @@ def volumes(setting: common.Setting) -> common.Scores:
 
 
 if __name__ == "__main__":
-    common.main({case.__name__: case for case in (simulated, captures, folder, volumes)})
+    cases: dict = {case.__name__: case for case in (simulated, captures, folder, volumes)}
+    common.main(cases | {"simulated_starting": functools.partial(simulated, minutes=0)})

@@ -55,7 +55,7 @@ class AntitheticR2R(Method):
         network learns to fill them.
       anchor: A damping relative to ‖A‖², for adapting the starting network f₀ through a blur.
         The loss is then on the image, with the target f₀ + (AᵀA + λ)⁻¹Aᵀ(y ∓ η/a − Af₀): the
-        truth where A sees it, and f₀ in the directions where f would otherwise drift unseen.
+        truth, roughly, where A sees it, and f₀ where f would otherwise drift unseen.
     """
 
     step: float = 0.25

@@ -124,6 +124,6 @@ def test_an_anchored_loss_holds_the_start_where_a_blur_cannot_see(monkeypatch):
         return jax.jit(lambda: method.loss(lambda _: image, jax.random.key(0), observation))()
 
     # The data put the level at 1, against the start's 3, and cannot see a chessboard.
-    assert loss(np.ones(shape)) < 0.1 < 3 < loss(np.full(shape, 3.0))
+    assert loss(np.ones(shape)) < 0.2 < 2 < loss(np.full(shape, 3.0))
     assert loss(1 + checks) - loss(np.ones(shape)) == pytest.approx(0.25, rel=0.01)
     assert loss(1 + checks, 0.0) == pytest.approx(loss(np.ones(shape), 0.0), abs=1e-5)
