@@ -61,7 +61,7 @@ def weights(setting: common.Setting) -> common.Scores:
     model, losses = training.train(key, trainer, training.Task(draw), average=True, **options)
     export_starting(model.net.params, setting.workdir / "weights.npz")
     first, *_, last = np.array_split(np.asarray(losses), min(course.steps, 20))
-    return {"starting": {"first_loss": first.mean(), "last_loss": last.mean()}}
+    return {"starting": {"first_loss": np.nanmean(first), "last_loss": np.nanmean(last)}}
 
 
 if __name__ == "__main__":

@@ -20,9 +20,9 @@ from ssluq.uq.calibration import Foresight
 
 _SIDE = 256
 _LATTICES = 4
-# The starting network's error is Tweedie's, and that of a plainer tuned denoiser a little more.
+# The starting network's error is a little over Tweedie's, and a plainer tuned denoiser's more so.
 # Each strays by this much in its logarithm.
-_TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.25, 0.2
+_STARTING_RATIO, _TWEEDIE_RATIO, _TWEEDIE_SPREAD = 1.1, 1.25, 0.2
 _LEAST_SHARE = 0.8
 
 
@@ -73,7 +73,7 @@ def run(
         result = passes.run(frame, estimator_at, calibration)
         calibrated = float(np.mean(result.spread**2 * frame.weights)) if is_blind else None
         is_near_posterior_mean = isinstance(calibration, Foresight) and name in ("network", "start")
-        ratio = 1.0 if is_near_posterior_mean else _TWEEDIE_RATIO
+        ratio = _STARTING_RATIO if is_near_posterior_mean else _TWEEDIE_RATIO
         estimate = functools.partial(_estimate, ratio=ratio, calibrated=calibrated)
         doubt, reason = uncertainty, held_out.overstated(estimate(result.risks, uncertainty)[0])
         if reason:

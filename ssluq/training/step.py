@@ -75,7 +75,8 @@ class Trainer:
                 consistent_rms=0.2,
                 muon_weight_dimension_numbers=_kernels,
             )
-            return optax.chain(optax.clip_by_global_norm(1.0), update)
+            # A long run meets a rare example whose gradient is not finite.
+            return optax.apply_if_finite(optax.chain(optax.clip_by_global_norm(1.0), update), 3)
         # One flat vector compiles and runs faster than a small update for each leaf.
         return optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99)))
 
