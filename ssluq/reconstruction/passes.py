@@ -16,6 +16,7 @@ from ssluq.networks import Net
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import Scan
 from ssluq.problems.tiling import Tile, Window
+from ssluq.uq.calibration import Foresight
 from ssluq.uq.stein import probe_once
 
 
@@ -142,8 +143,9 @@ def _process(
     key, noise = jax.random.fold_in(jax.random.key(seed), index), observation.noise
 
     def with_scale(key: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
-        if isinstance(estimator, Unadapted):
-            return estimator.net.with_spread(observation)
+        if isinstance(estimator, Unadapted) and isinstance(calibration, Foresight):
+            image, spread = estimator.net.with_spread(observation)
+            return image, calibration.joined(observation, image, spread)
         image = estimator(key, observation)
         return image, calibration.scale(observation, image)
 

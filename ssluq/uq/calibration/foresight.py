@@ -21,8 +21,9 @@ from ssluq.uq.calibration.replicates import Evidence
 # Errors over their foreseen size are close to logistic: Gaussians whose width is not quite known.
 _QUANTILES = special.logit((1 + quantiles.LEVELS) / 2) * math.sqrt(3) / math.pi
 _VARIANCE_OVER_SQUARED_MEAN = math.pi**2 / 3 / math.log(4) ** 2
-# The standard deviation of the logarithm of an image's true MSE over the foreseen one.
-_STRAY = 0.25
+# The standard deviation of the logarithm of an image's true MSE over the foreseen one:
+# in denoising, and through an operator.
+_STRAY, _INVERSE_STRAY = 0.25, 0.5
 
 
 class Foresight(Calibration):
@@ -48,27 +49,38 @@ class Foresight(Calibration):
         return cls(**arrays, diagnostics=Diagnostics(*diagnostics), net=net)
 
     def matched(self, calibration: Calibration, evidence: Evidence) -> "Foresight":
-        """With the total error, and the doubts, of a `calibration` fitted to this `evidence`."""
+        """Joined with a `calibration` that was fitted to this `evidence`.
+
+        Each has half the say in where the error lies. In how large it is, they count by precision.
+        """
         counted = extrapolation.counted(evidence.observations, evidence.seconds)
 
         def totals(_: jax.Array, observation: Observation, estimate: jax.Array) -> jax.Array:
-            # The floor is kept as it is, so only what grows with the scale is matched.
-            growing = calibration.replace(floors=0 * calibration.floors)
-            variances = counted[..., None] * growing.variances(observation, estimate)
-            squares = counted * self.scale(observation, estimate) ** 2
-            return jnp.array([variances[..., :2].sum(), variances[..., 2].sum(), squares.sum()])
+            s = counted * calibration.scale(observation, estimate)
+            foreseen = counted * self.scale(observation, estimate)
+            tested = calibration.replace(floors=jnp.zeros(3)).variances_at(observation, s)[..., :2]
+            return jnp.array([tested.sum(), jnp.sum(s**2), jnp.sum(foreseen**2)])
 
         estimates = evidence.real.estimates[:, 0]
         sums = evidence.observations.map(totals, jax.random.key(0), estimates).sum(0)
-        tested, unidentified = divide(sums[:2], sums[2])
+        tested, regressed = divide(sums[:2], sums[2])
+        say = _INVERSE_STRAY**2 / (_INVERSE_STRAY**2 + jnp.log1p(calibration.doubt**2))
+        gain = tested**say * self.gains[0] ** (1 - say)
         kept = "floors", "ball", "doubt", "diagnostics"
         return self.replace(
-            gains=jnp.array([tested, tested, unidentified]),
+            weights=divide(calibration.weights, jnp.sqrt(regressed)),
+            gains=jnp.array([gain, gain, regressed * calibration.gains[2]]),
             **{name: getattr(calibration, name) for name in kept},
         )
 
     def scale(self, observation: Observation, estimate: jax.Array) -> jax.Array:
-        return self.net.with_spread(observation)[1]
+        return self.joined(observation, estimate, self.net.with_spread(observation)[1])
+
+    def joined(self, observation: Observation, estimate: jax.Array, spread: jax.Array) -> jax.Array:
+        """s, from the `spread` of a pass that was already made."""
+        if not self.weights.size:
+            return spread
+        return jnp.sqrt((spread**2 + Calibration.scale(self, observation, estimate) ** 2) / 2)
 
     def _spectrum(self, key: jax.Array, observation: Observation, estimate: jax.Array) -> jax.Array:
         y = observation.noise.sample(jax.random.fold_in(key, 2), observation.operator(estimate))
