@@ -14,7 +14,7 @@ from scipy import special
 from ssluq.linalg import divide
 from ssluq.networks import Net
 from ssluq.observation import Observation
-from ssluq.uq.calibration import draws, extrapolation, quantiles
+from ssluq.uq.calibration import draws, extrapolation, quantiles, spread
 from ssluq.uq.calibration.bars import Calibration, Diagnostics
 from ssluq.uq.calibration.replicates import Evidence
 
@@ -27,9 +27,14 @@ _STRAY, _INVERSE_STRAY = 0.25, 0.5
 
 
 class Foresight(Calibration):
-    """A `Calibration` that takes its scale from a `net`, at the cost of one pass."""
+    """A `Calibration` that takes its scale from a `net`, at the cost of one pass.
+
+    Attributes:
+      noise_gain: What makes the noise level as large as the foreseen spread, on average.
+    """
 
     net: Net
+    noise_gain: jax.Array
 
     @classmethod
     def of(cls, net: Net) -> "Foresight":
@@ -43,6 +48,7 @@ class Foresight(Calibration):
             "ball": np.exp(_STRAY * special.ndtri(quantiles.LEVELS)),
             "doubt": _STRAY,
             "spectrum": [],
+            "noise_gain": 0.0,
         }
         arrays = {name: jax.device_put(np.array(each, np.float32)) for name, each in values.items()}
         diagnostics = jax.device_put([np.array(each, np.float32) for each in (1, [1, 1], 0, 1)])
@@ -51,7 +57,8 @@ class Foresight(Calibration):
     def matched(self, calibration: Calibration, evidence: Evidence) -> "Foresight":
         """Joined with a `calibration` that was fitted to this `evidence`.
 
-        Each has half the say in where the error lies. In how large it is, they count by precision.
+        In how large the error is, the two count by their precision. In where it lies they count
+        equally, and so does the noise level: detail too faint to show can be anywhere.
         """
         counted = extrapolation.counted(evidence.observations, evidence.seconds)
 
@@ -59,16 +66,18 @@ class Foresight(Calibration):
             s = counted * calibration.scale(observation, estimate)
             foreseen = counted * self.scale(observation, estimate)
             tested = calibration.replace(floors=jnp.zeros(3)).variances_at(observation, s)[..., :2]
-            return jnp.array([tested.sum(), jnp.sum(s**2), jnp.sum(foreseen**2)])
+            level = (foreseen > 0) * spread.noise_level(observation, estimate)
+            return jnp.array([tested.sum(), *(jnp.sum(each**2) for each in (s, level, foreseen))])
 
         estimates = evidence.real.estimates[:, 0]
         sums = evidence.observations.map(totals, jax.random.key(0), estimates).sum(0)
-        tested, regressed = divide(sums[:2], sums[2])
+        tested, regressed, noisy = divide(sums[:3], sums[3])
         say = _INVERSE_STRAY**2 / (_INVERSE_STRAY**2 + jnp.log1p(calibration.doubt**2))
         gain = tested**say * self.gains[0] ** (1 - say)
         kept = "floors", "ball", "doubt", "diagnostics"
         return self.replace(
             weights=divide(calibration.weights, jnp.sqrt(regressed)),
+            noise_gain=divide(1.0, jnp.sqrt(noisy)),
             gains=jnp.array([gain, gain, regressed * calibration.gains[2]]),
             **{name: getattr(calibration, name) for name in kept},
         )
@@ -76,11 +85,13 @@ class Foresight(Calibration):
     def scale(self, observation: Observation, estimate: jax.Array) -> jax.Array:
         return self.joined(observation, estimate, self.net.with_spread(observation)[1])
 
-    def joined(self, observation: Observation, estimate: jax.Array, spread: jax.Array) -> jax.Array:
-        """s, from the `spread` of a pass that was already made."""
+    def joined(self, observation: Observation, estimate: jax.Array, own: jax.Array) -> jax.Array:
+        """s, from the net's `own` spread in a pass that was already made."""
         if not self.weights.size:
-            return spread
-        return jnp.sqrt((spread**2 + Calibration.scale(self, observation, estimate) ** 2) / 2)
+            return own
+        regressed = Calibration.scale(self, observation, estimate)
+        level = self.noise_gain * spread.noise_level(observation, estimate)
+        return jnp.sqrt((own**2 + regressed**2 + level**2) / 3)
 
     def _spectrum(self, key: jax.Array, observation: Observation, estimate: jax.Array) -> jax.Array:
         y = observation.noise.sample(jax.random.fold_in(key, 2), observation.operator(estimate))

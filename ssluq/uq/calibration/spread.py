@@ -43,6 +43,13 @@ def _measured(operator: Operator) -> jax.Array:
     return operator.leverage
 
 
+def noise_level(observation: Observation, estimate: jax.Array) -> jax.Array:
+    """σ at each entry of x, or its mean where the measurements are no image."""
+    if observation.y.shape == estimate.shape:
+        return observation.noise.std(estimate)
+    return jnp.sqrt(observation.noise_variance)
+
+
 def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     """Non-negative predictors of the size of the error, on a new last axis.
 
@@ -51,10 +58,7 @@ def features(observation: Observation, estimate: jax.Array) -> jax.Array:
     """
     operator, grid = observation.operator, observation.operator.grid
     edges = _edges(estimate, grid)
-    if observation.y.shape == estimate.shape:
-        noise = observation.noise.std(estimate)
-    else:
-        noise = jnp.sqrt(observation.noise_variance)
+    noise = noise_level(observation, estimate)
     detail = [jnp.sqrt(energy) for energy in (edges, *smooth(edges, grid, *_WIDTHS))]
     sizes = jnp.stack(jnp.broadcast_arrays(jnp.ones_like(estimate), noise, *detail), -1)
     sizes *= jnp.asarray(operator.field_of_view)[..., None]
