@@ -76,7 +76,11 @@ def test_one_undersampled_mri_scan(tmp_path, steps):
 
 @pytest.mark.slow
 def test_deblurring_a_window_of_a_larger_scene(tmp_path):
-    whole, kernel = scene(4, (112, 112)), np.asarray(operators.gaussian_kernel(1.2))
+    # As a camera's do, each pixel averages its area. No blurred image shows a one-pixel staircase.
+    fine = ndimage.gaussian_filter(np.random.default_rng(4).normal(size=(448, 448)), 20)
+    fine = 0.5 + 0.15 * np.sign(fine) + 0.05 * fine / fine.std()
+    whole = fine.reshape(112, 4, 112, 4).mean((1, 3))
+    kernel = np.asarray(operators.gaussian_kernel(1.2))
     truth, blurred = (each[8:-8, 8:-8] for each in (whole, ndimage.convolve(whole, kernel)))
     np.save(tmp_path / "y.npy", np.random.default_rng(0).normal(blurred, 0.02))
     np.save(tmp_path / "k.npy", kernel)
