@@ -72,7 +72,9 @@ class Foresight(Calibration):
         estimates = evidence.real.estimates[:, 0]
         sums = evidence.observations.map(totals, jax.random.key(0), estimates).sum(0)
         tested, regressed, noisy = divide(sums[:3], sums[3])
-        say = _INVERSE_STRAY**2 / (_INVERSE_STRAY**2 + jnp.log1p(calibration.doubt**2))
+        # As under Student's t, the further apart they are, the less the foreseen one counts.
+        stray = (2 * _INVERSE_STRAY**2 + jnp.log(tested / self.gains[0] + 1e-9) ** 2) / 3
+        say = stray / (stray + jnp.log1p(calibration.doubt**2))
         gain = tested**say * self.gains[0] ** (1 - say)
         kept = "floors", "ball", "doubt", "diagnostics"
         return self.replace(
