@@ -121,7 +121,7 @@ def _commands(setting: Setting, folder: Path) -> Scores:
         grid = "--methods=ssdu", "--operators=gaussian", "--sigmas=0.1", "--trials=1"
         commands[f"study {length}"] = ["study", *grid, f"--sizes={length}", "--workdir={}"]
         np.save(image := folder / f"{side}.npy", data.noisy_cells(setting.seed, side))
-        options = f"--input={image}", "--minutes=0.02", "--output={}"
+        options = f"--input={image}", "--minutes=0", "--output={}"
         commands[f"reconstruct {side}"] = ["reconstruct", *options]
 
     def measure(name: str, arguments: list[str]) -> dict[str, float]:
