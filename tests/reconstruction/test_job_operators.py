@@ -42,8 +42,8 @@ def test_signals_through_a_matrix_from_a_spreadsheet(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("steps", [0, 80])
-def test_one_undersampled_mri_scan(tmp_path, steps):
+@pytest.mark.parametrize(("steps", "flags"), [(0, ["--sigma=1"]), (80, [])])
+def test_one_undersampled_mri_scan(tmp_path, steps, flags):
     random, (down, across) = np.random.default_rng(0), np.mgrid[-1:1:45j, -1:1:48j]
     truth = 100 * scene(0, (45, 48)) * (np.hypot(down, across) < 0.75)
     maps = np.stack(
@@ -63,7 +63,7 @@ def test_one_undersampled_mri_scan(tmp_path, steps):
     )
     np.save(tmp_path / "k.npy", y[..., 0] + 1j * y[..., 1])
     files = f"--input={tmp_path / 'k.npy'}", f"--output={tmp_path / 'out'}"
-    reconstruct(*files, "--operator=mri", steps=steps)
+    reconstruct(*files, "--operator=mri", *flags, steps=steps)
     image, lower, upper = (
         np.load(tmp_path / f"out/k_{part}.npy") for part in ("reconstruction", "lower", "upper")
     )
