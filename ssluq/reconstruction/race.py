@@ -99,11 +99,12 @@ def run(
         leads = not best.result.terms[window].sum() < error * np.sum(sample.operator.support)
     if best.reason or leads:
         other = entrant("filter", lambda _: rival)
-        # Where the referee prefers the filter, SURE must be clear to overrule it.
+        # SURE must be clear to overrule the referee, or to pass over the starting network.
+        allowed = best.result.risks.scatter * (1 if is_ranked else -1)
         lead = other.result.risks.sure - best.result.risks.sure
         if best.reason and other.reason:
             best = other if leads else best
-        elif best.reason or (not other.reason and lead < best.result.risks.scatter * is_ranked):
+        elif best.reason or (not other.reason and lead < allowed):
             best = other
     # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
     risks, winner_at = best.result.risks, best.estimator_at

@@ -121,7 +121,8 @@ def test_an_anchored_loss_holds_the_start_where_a_blur_cannot_see(monkeypatch):
 
     def loss(image, anchor=0.04):
         method = methods.AntitheticR2R(anchor=anchor)
-        return jax.jit(lambda: method.loss(lambda _: image, jax.random.key(0), observation))()
+        key = jax.random.key(0)
+        return float(jax.jit(lambda: method.loss(lambda _: image, key, observation))())
 
     # The data put the level at 1, against the start's 3, and cannot see a chessboard.
     assert loss(np.ones(shape)) < 0.2 < 2 < loss(np.full(shape, 3.0))
