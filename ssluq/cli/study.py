@@ -36,7 +36,7 @@ FLAGS = {
     ),
     "key": (str, "Which array of the signals file."),
     "steps": (int, "Training steps for each network. Default: 200."),
-    "learning_rate": (float, "Default: 0.02 for signals, 0.01 for images."),
+    "learning_rate": (float, "Default: 0.02 for signals, 0.01 for images, 0.0003 if pretrained."),
     "pretrained": (bool, "With images as signals: adapt the starting network, not a new one."),
     "quick": (bool, "Start from a small grid."),
     "shard": (str, "I/N runs share I (from 0) of N. The last to finish merges."),

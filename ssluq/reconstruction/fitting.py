@@ -38,8 +38,8 @@ def fit(
     """Adapts the starting network to the scans, or trains a new one for signals or a prior.
 
     It stops after `minutes` or `steps`; with `steps` alone the result repeats exactly. By default
-    it stops once held-out data show no more gain, and after two minutes at most. With no minutes
-    it returns the starting network. With a `checkpoint_folder` it resumes after a kill.
+    it stops once held-out data show no more gain, and after two minutes at most. With
+    `minutes=0` it returns the starting network. With a `checkpoint_folder` it resumes after a kill.
     """
     if minutes == 0:
         check(scans, method, minutes, steps)

@@ -141,11 +141,8 @@ def _unrolled(weights: dict[str, Any], dtype: Any, observation: Observation) -> 
         inputs = jnp.stack([image - background(image), sigma, change, sigma * planes(inside)], -1)
         context = jnp.concatenate([spread, jnp.tile(number, (len(spread), 1))], -1)
         correction, memory = _pass("stage", weights, dtype, inputs, sigma, context, memory)
-        return (inside * (x + unit * image_of(correction, A.shape)), z, memory), (
-            inputs,
-            sigma,
-            context,
-        )
+        corrected = inside * (x + unit * image_of(correction, A.shape))
+        return (corrected, z, memory), (inputs, sigma, context)
 
     channels, height, width = planes(start).shape
     memory = jnp.zeros((channels, height // 2, width // 2, WIDTHS[0]), dtype or start.dtype)
