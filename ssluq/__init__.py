@@ -8,9 +8,11 @@ from ssluq.grid import Grid
 
 if TYPE_CHECKING:
     from ssluq import (
+        assessment,
         compiling,
         data,
         diversity,
+        estimators,
         groups,
         io,
         jacobian,
@@ -35,9 +37,11 @@ __all__ = [
     "Grid",
     "InputError",
     "Observation",
+    "assessment",
     "compiling",
     "data",
     "diversity",
+    "estimators",
     "groups",
     "io",
     "jacobian",

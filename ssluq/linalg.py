@@ -38,7 +38,12 @@ def conjugate_gradient(
 
 
 def chebyshev(
-    matvec: LinearMap, b: jax.Array, low: ArrayLike, high: ArrayLike, steps: int
+    matvec: LinearMap,
+    b: jax.Array,
+    low: ArrayLike,
+    high: ArrayLike,
+    steps: int,
+    unroll: bool = True,
 ) -> jax.Array:
     """Approximates M⁻¹b by the polynomial in M that is best for eigenvalues in [low, high].
 
@@ -46,15 +51,20 @@ def chebyshev(
     It takes `steps` − 1 products (Saad, Iterative Methods for Sparse Linear Systems, §12.3).
     """
     centre, half_width = jnp.add(high, low) / 2, jnp.subtract(high, low) / 2
-    rho = half_width / centre
-    x = direction = b / centre
-    for _ in range(steps - 1):
-        b -= matvec(direction)
+
+    def step(_: int, state: tuple) -> tuple:
+        x, residual, direction, rho = state
+        residual -= matvec(direction)
         gain = 1 / (2 * centre - rho * half_width)
-        direction = gain * (rho * half_width * direction + 2 * b)
-        rho = gain * half_width
-        x += direction
-    return x
+        direction = gain * (rho * half_width * direction + 2 * residual)
+        return x + direction, residual, direction, gain * half_width
+
+    state = b / centre, b, b / centre, half_width / centre
+    if not unroll:
+        return jax.lax.fori_loop(1, steps, step, state)[0]
+    for index in range(1, steps):
+        state = step(index, state)
+    return state[0]
 
 
 @full_precision()

@@ -30,13 +30,13 @@ class Course(NamedTuple):
     weight_decay: float = 0.03
 
 
-_OTHERS = [BLUR(72, 1, 0.3), MRI(64, 1, 0.3)] * 3 + [COLOUR(48, 2, 0.3)] * 2
+_OTHERS = [BLUR(72, 1, 0.3)] * 5 + [MRI(64, 1, 0.3), COLOUR(48, 2, 0.3)] * 2
 _OTHERS += [STACK(40, 1, 0.2), PROJECTION(48, 1, 0.2)]
 _ALL = [GREY(128, 10, 0.45), COLOUR(80, 2, 0.09), STACK(64, 1, 0.04)]
 _ALL += [BLUR(96, 2, 0.17), MRI(112, 1, 0.17), PROJECTION(96, 1, 0.08)]
 
 QUICK = Course([[each._replace(side=32, windows=1) for each in _ALL]], 2, 1, 2)
-DEFAULT = Course([[GREY(64, 6, 0.55), other] for other in _OTHERS], 9600, 1, 384)
+DEFAULT = Course([[GREY(64, 6, 0.55), other] for other in _OTHERS], 9600, 1, 768)
 FULL = Course([_ALL], 24_000, 16, 4096, 2e-3, 0.05)
 
 

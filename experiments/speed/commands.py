@@ -41,6 +41,12 @@ def _timed(*commands: Sequence[object], cache: Path | None = None) -> _Figures:
     return {"seconds": time.perf_counter() - start, "peak_gb": peak / 2**20}
 
 
+def timed(*flags: str, cache: Path) -> _Figures:
+    """The same for our own command with no training."""
+    command = sys.executable, "-m", "ssluq", "reconstruct", "--minutes=0", *flags
+    return _timed(command, cache=cache)
+
+
 def _saved(folder: Path, images: Sequence[np.ndarray]) -> Path:
     (folder / "in").mkdir()
     for index, image in enumerate(images):
@@ -57,8 +63,7 @@ def _against(peer: _Figures, folder: Path, *flags: str) -> Scores:
     scores = {"peer": peer}
     for name in "cold", "warm":
         files = f"--input={folder / 'in'}", f"--output={folder / name}"
-        command = sys.executable, "-m", "ssluq", "reconstruct", "--minutes=0", *files, *flags
-        own = _timed(command, cache=folder / "cache")
+        own = timed(*files, *flags, cache=folder / "cache")
         scores[f"ssluq_{name}"] = {"speedup": peer["seconds"] / own["seconds"]} | own
     return scores
 
@@ -117,4 +122,6 @@ def bart(setting: Setting) -> Scores:
             pics.write(files[0], kspace)
             solve = "bart", "pics", "-S", "-i", 100, "-R", f"W:3:0:{_PICS_WEIGHT}", *files
             commands += [("bart", "ecalib", "-m1", *files[:2]), solve]
-        return _against(_timed(*commands), _saved(folder, [slices]).parent, "--operator=mri")
+        return _against(
+            _timed(*commands), _saved(folder, [slices]).parent, "--operator=mri", "--axes=NYXC"
+        )

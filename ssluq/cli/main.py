@@ -6,10 +6,10 @@ from typing import Any
 
 from absl import flags
 
-from ssluq.cli import parsing, reconstruct, study
+from ssluq.cli import assess, parsing, reconstruct, study
 from ssluq.errors import InputError, check_name
 
-COMMANDS = {"study": study, "reconstruct": reconstruct}
+COMMANDS = {"study": study, "reconstruct": reconstruct, "assess": assess}
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 

@@ -11,6 +11,7 @@ from ssluq.errors import InputError
 _DEFINE: dict[type, Callable[..., Any]] = {
     str: flags.DEFINE_string,
     list: flags.DEFINE_list,
+    tuple: flags.DEFINE_multi_string,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_bool,

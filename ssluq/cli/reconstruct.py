@@ -55,6 +55,16 @@ FLAGS = {
     ),
     "model": (str, "The model folder of an earlier run, to use without training."),
     "level": (float, "The coverage of the lower and upper images. Default: 0.9."),
+    "regions": (
+        str,
+        "Regions to measure, for regions.csv: an image of integer labels, Fiji's .roi or "
+        "RoiSet.zip, or a folder with one for each input.",
+    ),
+    "background": (
+        int,
+        "The label of the region that the others' contrast is taken against. Default: a ring "
+        "around each.",
+    ),
     "format": (
         str,
         "npy, tif, png, mat, h5, nii or cfl. Default: the input's, or tif for PNG and JPEG.",
@@ -63,13 +73,18 @@ FLAGS = {
 }
 
 
-def run(given: dict[str, Any]) -> None:
+def converted(given: dict[str, Any]) -> dict[str, Any]:
+    """The flags, as the fields of a config."""
     from ssluq.reconstruction.config import OPERATOR_FILES  # It loads JAX, which --help must not.
 
-    for name in given.keys() & {"input", "output", "second", "model", *OPERATOR_FILES}:
+    for name in given.keys() & {"input", "output", "second", "model", "regions", *OPERATOR_FILES}:
         given[name] = Path(given[name])
     if "shape" in given:
         given["shape"] = convert("shape", given["shape"], int)
-    results = ssluq.reconstruction.run(ssluq.reconstruction.Config(**given))
+    return given
+
+
+def run(given: dict[str, Any]) -> None:
+    results = ssluq.reconstruction.run(ssluq.reconstruction.Config(**converted(given)))
     print(ssluq.report.summary_text(results))
     print("Report:", ssluq.report.write_reconstruction(results, given["output"]))

@@ -3,8 +3,9 @@
 Every failure is an `InputError` of one line that starts with the file's name.
 """
 
+import glob
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,10 +22,12 @@ __all__ = [
     "FORMATS",
     "ImageFile",
     "list_files",
+    "named_after",
     "output_path",
     "read_array",
     "read_images",
     "read_maps",
+    "reading",
     "split_key",
     "stem",
     "write_images",
@@ -52,7 +55,7 @@ def list_files(path: Path | str) -> list[Path]:
     Of the files of an OME-TIFF set, which are read as one array, it gives the first.
     """
     path = Path(path)
-    with _blaming(path, "cannot be listed"):
+    with reading(path, "cannot be listed"):
         if not path.is_dir():
             _check_file(path)
             return [path]
@@ -76,6 +79,23 @@ def list_files(path: Path | str) -> list[Path]:
         return [file for file in files if file.resolve() not in companions]
 
 
+def named_after(
+    path: Path, folder: Path, endings: Sequence[str], others: Sequence[str] = ()
+) -> Path | None:
+    """The file in `folder` whose stem is that of `path` with the first of these endings.
+
+    It is an array file, or has one of the `others` as its suffix.
+    """
+    with reading(folder, "cannot be listed"):
+        found = (
+            each
+            for ending in endings
+            for each in sorted(folder.glob(f"{glob.escape(stem(path))}{ending}.*"))
+            if stem(each) == stem(path) + ending and each.resolve() != path.resolve()
+        )
+        return next((each for each in found if formats.suffix(each) or each.suffix in others), None)
+
+
 def split_key(path: Path | str) -> tuple[Path, str | None]:
     """The file and the array's name in `FILE:NAME`. A colon in a real path is part of the path."""
     text = str(path)
@@ -84,16 +104,17 @@ def split_key(path: Path | str) -> tuple[Path, str | None]:
     return Path(text[:end]), text[end + 1 :] or None
 
 
-def read_array(path: Path | str, key: str | None = None) -> np.ndarray:
+def read_array(path: Path | str, key: str | None = None, *, is_finite: bool = True) -> np.ndarray:
     """A mask, kernel, matrix or vector, in its own type and in the axis order its author saw.
 
     In a file that holds several, `key` names the array, and so does a path of `FILE:NAME`.
     """
     path, key = split_key(path) if key is None else (Path(path), key)
-    with _blaming(path):
+    with reading(path):
         stored = _read(path, key, naming=f"{path.name}:NAME")
         array = stored.array
-        _check_finite(array)
+        if is_finite:
+            _check_finite(array)
         if "C" in stored.axes and formats.MODULES[formats.suffix(path)] in ("picture", "tiff"):
             planes = layout.to_planes(array, stored.axes)
             planes = canonical.without_redundant_channels(planes, stored.has_alpha)
@@ -116,7 +137,7 @@ def read_images(
             image may hold NaN or infinity.
     """
     path = Path(path)
-    with _blaming(path):
+    with reading(path):
         if kind not in KINDS:
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
         stored = _read(path, key)
@@ -128,7 +149,7 @@ def read_images(
 def read_maps(path: Path | str, kspace: ImageFile, axes: str | None = None) -> np.ndarray:
     """The coil maps of `kspace` as (N, H, W, coils), from a file or `FILE:NAME`."""
     path, key = split_key(path)
-    with _blaming(path):
+    with reading(path):
         stored = _read(path, key, naming=f"{path.name}:NAME")
         _check_finite(stored.array)
         if formats.suffix(path) == ".cfl":
@@ -138,7 +159,7 @@ def read_maps(path: Path | str, kspace: ImageFile, axes: str | None = None) -> n
 
 def output_path(stem_path: Path, like: ImageFile, format: str | None = None) -> Path:
     """The name that `write_images` will use. Raises if the format cannot hold such data."""
-    with _blaming(like.path):
+    with reading(like.path):
         if format is not None and format not in FORMATS:
             raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
         own = formats.suffix(like.path)
@@ -155,7 +176,7 @@ def write_images(
     images = np.asarray(images)
     if images.ndim != 4 or len(images) != len(like.images):
         raise ValueError(f"expected ({len(like.images)}, H, W, C) images, got {images.shape}")
-    with _blaming(path, "cannot be written"):
+    with reading(path, "cannot be written"):
         _check_fits(formats.suffix(path), images, like)
         stored = canonical.to_stored(images, like, formats.suffix(path))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -172,7 +193,7 @@ def write_images(
 
 
 @contextmanager
-def _blaming(
+def reading(
     path: Path, fault: str = "cannot be read, so may be truncated or corrupt"
 ) -> Iterator[None]:
     """Turn any failure into one line that names the file."""

@@ -29,7 +29,9 @@ def alike(models: Sequence[Noise], channels: int) -> list[Noise]:
     def rebuilt(model: Noise) -> Noise:
         noise = innermost(model)
         if isinstance(noise, Gaussian) and len(bases) > 1:
-            noise = PoissonGaussian(zeros, noise.sigma, zeros, skew=zeros + 1)
+            noise = PoissonGaussian(zeros, noise.sigma, zeros)
+        if isinstance(noise, PoissonGaussian):
+            noise = noise.replace(skew=zeros + noise.skew, pedestal=zeros + noise.pedestal)
         if isinstance(noise, PoissonGaussian) and Quadratic in bases:
             noise = Quadratic(noise.sigma, noise.gain, zeros, noise.offset)
         for kind in needed:

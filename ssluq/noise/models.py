@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from ssluq import settings
 from ssluq.errors import InputError
 from ssluq.grid import Grid
+from ssluq.linalg import divide
 
 
 class Noise(struct.PyTreeNode):
@@ -113,22 +114,29 @@ class PoissonGaussian(Noise):
     Attributes:
       skew: The third moment over that of pure counts, which SURE needs. Electron multiplication
         raises it to as much as 1.5. `sample` ignores it.
+      pedestal: How far above `offset` the photons really begin. The variance cannot tell read
+        noise from a lower offset, but the third moment can. `sample` ignores it too.
     """
 
     gain: ArrayLike
     sigma: ArrayLike = 0.0
     offset: ArrayLike = 0.0
     skew: ArrayLike = struct.field(default=1.0, kw_only=True)
+    pedestal: ArrayLike = struct.field(default=0.0, kw_only=True)
 
     def _stein_point(self, y: jax.Array, mean: jax.Array) -> jax.Array:
-        return mean + self.skew * (y - mean) / 2
+        # The weight's slope in y must be μ₃ / 2μ₂, and only the photons have a third moment.
+        read = jnp.square(self.sigma) + self.gain * self.pedestal
+        photons = 1 - divide(read, jnp.maximum(self.variance(mean), read))
+        return mean + self.skew * photons * (y - mean) / 2
 
     def variance(self, y: jax.Array) -> jax.Array:
         return self.gain * (y - self.offset) + jnp.square(self.sigma)
 
     def in_units(self, scale: ArrayLike, offset: ArrayLike) -> Noise:
         moved = jnp.subtract(self.offset, offset) / scale
-        return self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
+        scaled = self.replace(gain=self.gain / scale, sigma=self.sigma / scale, offset=moved)
+        return scaled.replace(pedestal=self.pedestal / scale)
 
     def sample(self, key: jax.Array, clean: jax.Array) -> jax.Array:
         shot_key, read_key = jax.random.split(key)

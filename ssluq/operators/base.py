@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -18,9 +19,11 @@ from ssluq.groups import Group
 # Operators that are built for each training step hold NumPy arrays, which are quicker to make.
 Array = jax.Array | np.ndarray
 Footprint = Literal["pixel", "neighbourhood", "image"]
+Inverse = Callable[["Operator", jax.Array], jax.Array]
 
+_INVERSE_STEPS = 20
 _DERIVED_FROM_MEASURE = (
-    *("adjoint", "normal", "pinv", "backprojection", "interpolate"),
+    *("adjoint", "normal", "pinv", "backprojection", "inverse", "interpolate"),
     *("norm", "output_shape", "complete", "leverage", "footprint"),
 )
 
@@ -165,6 +168,13 @@ class Operator(struct.PyTreeNode):
             steps,
         )
 
+    def inverse(self, damping: ArrayLike) -> Inverse:
+        """Nearly `pinv`, but exactly linear in y, and prepared once for many of them.
+
+        It is a pytree, and is called as `inverse(operator, y)`.
+        """
+        return jax.tree_util.Partial(_by_polynomial, damping)
+
     def interpolate(self, y: jax.Array) -> jax.Array:
         """A smooth image that explains y, where the operator has one. Else the backprojection."""
         return self.backprojection(0.0)(y)
@@ -204,6 +214,19 @@ class Operator(struct.PyTreeNode):
     def after(self, group: Group, key: jax.Array) -> "Operator":
         """AT, for the element T of `group` that `key` names."""
         return _Transformed(self, group, key, shape=self.shape, mask=self.mask, layout=self.layout)
+
+
+def _by_polynomial(damping: ArrayLike, A: Operator, y: jax.Array) -> jax.Array:
+    top = jnp.square(A.norm)
+    damping = jnp.maximum(damping, 1.5 * top / _INVERSE_STEPS**2)
+    return linalg.chebyshev(
+        lambda x: A.normal(x) + damping * x,
+        A.adjoint(y),
+        damping,
+        damping + top,
+        _INVERSE_STEPS,
+        unroll=False,
+    )
 
 
 class IllConditioned(Operator):

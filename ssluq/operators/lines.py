@@ -7,7 +7,8 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from ssluq.linalg import full_precision
-from ssluq.operators.base import Array, IllConditioned, Operator
+from ssluq.operators.base import Array, IllConditioned, Inverse, Operator
+from ssluq.operators.fourier import to_complex, to_real
 
 
 class Lines(IllConditioned):
@@ -59,7 +60,7 @@ class Lines(IllConditioned):
         sizes = (len(maps), maps.shape[-1])[:: -1 if self.transposed else 1]
         return self.replace(maps=maps, shape=(*sizes, 2))
 
-    def _oriented(self, x: jax.Array) -> jax.Array:
+    def _oriented[A: Array](self, x: A) -> A:
         return x.swapaxes(0, 1) if self.transposed else x
 
     def _encode(self, x: jax.Array) -> jax.Array:
@@ -87,6 +88,25 @@ class Lines(IllConditioned):
     def adjoint(self, y: jax.Array) -> jax.Array:
         return self._decode(self.masked(y).swapaxes(1, 2).reshape(len(y), y.shape[2], -1))
 
+    @full_precision()
+    def inverse(self, damping: ArrayLike) -> Inverse:
+        """Exact, by one small matrix for each readout position."""
+        size, kept = self.maps.shape[-1], self.support[0, :, 0, 0]
+        fourier = kept * jax.lax.complex(self.transform[:size, ::2], self.transform[:size, 1::2])
+        aliases = fourier.conj() @ fourier.T
+
+        def invert(maps: jax.Array) -> jax.Array:
+            maps = jax.lax.complex(maps[:, 0], maps[:, 1])
+            return jnp.linalg.inv(aliases * (maps.conj().T @ maps) + damping * jnp.eye(size))
+
+        return jax.tree_util.Partial(_by_matrices, jax.lax.map(invert, self.maps))
+
+
+def _by_matrices(matrices: jax.Array, A: Operator, y: jax.Array) -> jax.Array:
+    assert isinstance(A, Lines)
+    rows = to_complex(A._oriented(A.adjoint(y)))
+    return A._oriented(to_real(jnp.sum(matrices * rows[:, None], -1)))
+
 
 def as_lines(
     kspace: np.ndarray, maps: np.ndarray, mask: np.ndarray
@@ -113,3 +133,12 @@ def as_lines(
     )
     lines = np.fft.ifftshift(kspace[:, mask[0]], 0)
     return np.fft.fftshift(np.fft.ifft(lines, axis=0, norm="ortho"), 0), operator
+
+
+def as_kspace(lines: np.ndarray, operator: Lines, mask: np.ndarray) -> np.ndarray:
+    """The inverse of `as_lines`, with zeros at the lines that were not sampled."""
+    mask = operator._oriented(mask)
+    kspace = np.zeros((*mask.shape, lines.shape[-1]), lines.dtype)
+    transformed = np.fft.fft(np.fft.ifftshift(lines, 0), axis=0, norm="ortho")
+    kspace[:, mask[0]] = np.fft.fftshift(transformed, 0)
+    return operator._oriented(kspace)

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from ssluq import require
 from ssluq.grid import Grid
 from ssluq.linalg import LinearMap
-from ssluq.operators.base import Operator
+from ssluq.operators.base import Inverse, Operator
 
 
 class Pixels(Operator):
@@ -41,6 +41,10 @@ class Pixels(Operator):
 
     def backprojection(self, damping: ArrayLike) -> LinearMap:
         return lambda y: self.pinv(y, damping)
+
+    def inverse(self, damping: ArrayLike) -> Inverse:
+        """It amplifies no noise, so it needs no damping."""
+        return jax.tree_util.Partial(Pixels.masked)
 
 
 def identity(shape: int | Sequence[int], grid: Grid | None = None) -> Pixels:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ssluq.compiling import quick_jit
 from ssluq.errors import InputError
+from ssluq.estimators import in_layout
 from ssluq.groups import SHIFTS_AND_FLIPS, Group
 from ssluq.io.arrays import ImageFile
 from ssluq.observation import Observation
@@ -16,6 +17,7 @@ from ssluq.operators import Operator
 from ssluq.operators.base import Footprint
 from ssluq.problems.scans import Scan
 from ssluq.training import RECIPES, Recipe
+from ssluq.uq import Functionals
 
 Settings = Mapping[str, Any]
 """`key`, `axes`, `sigma` and a problem's own settings. Each is None unless it was given."""
@@ -60,6 +62,26 @@ class Problem:
         if np.iscomplexobj(file.images):
             return {name: np.ascontiguousarray(x).view(np.complex64) for name, x in maps.items()}
         return {name: x.reshape((*x.shape, 1, 1)[:3]) for name, x in maps.items()}
+
+    def linearised(self, functionals: Functionals, image: np.ndarray) -> Functionals:
+        """Functionals of the pixels as they are written, as ones of a result near this `image`."""
+        return functionals.by_channel(image.shape)
+
+    def arguments(self, scan: Scan, frame: int, change: Any, hidden: Any) -> dict[str, Any]:
+        """What a user's function may take, in the input's units: `y`, and others by name.
+
+        Args:
+          change: What to add to the observation's y, in its units.
+          hidden: Which of its entries to leave unmeasured.
+        """
+        observation = scan.observation(frame)
+        mask = np.asarray(observation.operator.support) & ~np.asarray(hidden)
+        y = np.where(mask, scan.ys[frame] + change * scan.units.scale, 0)
+        return {"y": np.float32(y), "mask": mask, "sigma": scan.sigma(frame)}
+
+    def as_result(self, scan: Scan, frame: int, image: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """The `image` of a user's function, laid out `like` our own result."""
+        return in_layout(image, like.shape)
 
     def baseline(self, scan: Scan, frame: int) -> np.ndarray:
         """A classical reconstruction, in the input's units."""

@@ -1,5 +1,6 @@
 """Multi-coil k-space to a scan: its mask, coil maps and whitening."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,35 @@ from ssluq import operators
 from ssluq.errors import InputError, blaming
 from ssluq.noise.estimation.given import Given, is_contradicted
 from ssluq.operators import coils
-from ssluq.operators.lines import as_lines
+from ssluq.operators.lines import Lines, as_kspace, as_lines
 from ssluq.problems.checks import as_real, checked, fit_mask
 from ssluq.problems.scans import GlobalScan, Scan, Units
 
 # Measured heads have 0.86 or more along both axes; noise, or a radial scan's spokes, 0.15 or less.
 _CLEAR_CONCENTRATION = 0.35
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class KspaceScan(GlobalScan):
+    """Whitened k-space, with what it takes to give it back as the scanner had it.
+
+    Attributes:
+      masks, maps: The measured positions of each slice, and the coil maps before whitening.
+      unmixing: From the whitened coils to the scanner's.
+    """
+
+    masks: np.ndarray
+    maps: np.ndarray
+    unmixing: np.ndarray
+
+    def kspace(self, frame: int, values: np.ndarray) -> np.ndarray:
+        """Values that are shaped like a frame of `ys`, as (H, W, whitened coils)."""
+        operator, values = self.operators[frame], values[..., 0] + 1j * values[..., 1]
+        return (
+            as_kspace(values, operator, self.masks[frame])
+            if isinstance(operator, Lines)
+            else values
+        )
 
 
 def mri_scan(
@@ -44,12 +68,13 @@ def mri_scan(
             raise InputError(
                 f"has shape {slices.shape[1:]}, but the maps have shape {np.shape(maps)}"
             )
-        maps = np.broadcast_to(maps, slices.shape)
+        maps = given_maps = np.broadcast_to(maps, slices.shape)
 
     uncertainty, words = 0.0, f"Gaussian noise with the given sigma of {sigma}."
     middle, is_given, remarks = len(slices) // 2, sigma is not None, []
     if sigma is not None and _is_contradicted(sigma, slices[middle], masks[middle]):
         sigma, remarks = None, [Given(sigma).refusal]
+    mixing = np.eye(slices.shape[-1])
     if sigma is None:
         _, mixing, uncertainty = coils.whiten(slices[middle], masks[middle])
         slices, maps = slices @ mixing, maps @ mixing
@@ -69,9 +94,12 @@ def mri_scan(
     else:
         pairs = [(y, operators.mri(*rest)) for y, *rest in zip(slices, maps, masks, strict=True)]
     ys, encodings = zip(*pairs, strict=True)
-    return GlobalScan(
+    return KspaceScan(
         name=name,
         kind="mri",
+        masks=masks,
+        maps=given_maps,
+        unmixing=norm * np.linalg.pinv(mixing),
         ys=as_real(np.stack(ys)[..., None]),
         operators=encodings,
         noise=noises.Gaussian(np.float32((sigma or 1.0) / norm), uncertainty=uncertainty),

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +65,11 @@ class Matrix(Linear):
         "subsampling": _half_rank(operators.subsampling),
         "blurring": lambda _, shape: operators.blurring(shape),
     }
+
+    def arguments(self, scan: Scan, frame: int, change: Any, hidden: Any) -> dict[str, Any]:
+        given = super().arguments(scan, frame, change, hidden)
+        matrix = np.asarray(scan.observation(frame).operator.a)  # type: ignore[attr-defined]
+        return given | {"matrix": matrix * given["mask"][:, None]}
 
     def operator(self, settings: Settings) -> operators.Operator:
         matrix = arrays.read_array(settings["matrix"])

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+from scipy import ndimage, sparse
 
 from ssluq import data, operators
 from ssluq.errors import InputError, blaming
+from ssluq.estimators import in_layout
 from ssluq.groups import Shifts, Tilts
 from ssluq.io import arrays
 from ssluq.io.arrays import ImageFile
@@ -15,11 +18,12 @@ from ssluq.observation import Observation
 from ssluq.operators.lines import Lines
 from ssluq.problems.base import Problem, Reading, Settings
 from ssluq.problems.checks import read_mask
-from ssluq.problems.kspace import coil_maps, mri_scan
+from ssluq.problems.kspace import KspaceScan, coil_maps, mri_scan
 from ssluq.problems.scans import Scan
 from ssluq.training import RECIPES, Recipe
+from ssluq.uq import Functionals
 
-_STRIP = 40
+_STRIP, _PHASE_WIDTH = 40, 8
 
 
 def _two_coils(key: jax.Array, shape: tuple[int, ...]) -> operators.Operator:
@@ -80,6 +84,37 @@ class Mri(Problem):
         )
         ends = {"lower": np.maximum(size - margin, 0), "upper": size + margin}
         return {"reconstruction": size, **ends, "error": error, "phase": phase}
+
+    def linearised(self, functionals: Functionals, image: np.ndarray) -> Functionals:
+        """Those of the magnitude, which changes along the image's own phase."""
+        phase, pixels = np.arctan2(image[..., 1], image[..., 0]).ravel(), image[..., 0].size
+        along = np.ravel([np.cos(phase), np.sin(phase)], "F")
+        rows = sparse.csr_array((along, np.arange(2 * pixels), 2 * np.arange(pixels + 1)))
+        return Functionals(functionals.matrix @ rows, image.shape)
+
+    def arguments(self, scan: Scan, frame: int, change: Any, hidden: Any) -> dict[str, Any]:
+        assert isinstance(scan, KspaceScan)
+        given = super().arguments(scan, frame, change, hidden)
+        kspace = np.complex64(scan.kspace(frame, given["y"]) @ scan.unmixing)
+        gain = np.linalg.norm(scan.unmixing) / np.sqrt(kspace.shape[-1])
+        return {
+            "y": kspace,
+            "mask": kspace.any(-1),
+            "maps": scan.maps[frame],
+            "sigma": float(given["sigma"] * gain),
+        }
+
+    def as_result(self, scan: Scan, frame: int, image: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """Coil maps are defined only up to a smooth phase, so the image takes that of our own."""
+        is_pairs = np.iscomplexobj(image) or image.size == like.size
+        theirs = (
+            in_layout(image, like.shape) @ [1, 1j] if is_pairs else in_layout(image, like.shape[:2])
+        )
+        turn = ndimage.gaussian_filter(
+            like @ [1, 1j] * theirs.conj(), _PHASE_WIDTH if is_pairs else 0
+        )
+        turned = theirs * np.exp(1j * np.angle(turn)) * like.any(-1)
+        return np.stack([turned.real, turned.imag], -1)
 
     def recipe(self, scans: Sequence[Scan]) -> Recipe:
         return RECIPES["mri"]

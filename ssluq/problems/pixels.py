@@ -16,7 +16,7 @@ from ssluq.operators.base import Footprint
 from ssluq.problems.base import Problem, Reading, Settings
 from ssluq.problems.checks import read_mask
 from ssluq.problems.images import image_scans
-from ssluq.problems.scans import Scan
+from ssluq.problems.scans import LocalScan, Scan
 from ssluq.training import RECIPES, Recipe
 
 
@@ -31,6 +31,23 @@ class ImageProblem(Problem):
         noise = {name: settings[name] for name in ("sigma", "gain", "offset")}
         images, mask = {str(f.path): f.images for f in files}, read_mask(settings.get("mask"))
         return files, image_scans(images, mask=mask, **noise, **blur)
+
+    def arguments(self, scan: Scan, frame: int, change: Any, hidden: Any) -> dict[str, Any]:
+        assert isinstance(scan, LocalScan)
+        y, shape = scan.images[frame], scan.ys.shape[1:]
+        change = np.broadcast_to(change * scan.units.scale, shape)[scan.interior]
+        y = y + (scan.resampling(change) if scan.resampling else change)
+        mask = np.ones(y.shape[:2], bool)
+        if not self.denoises:  # A denoiser gets the file's own dead pixels and padding.
+            measured = np.asarray(scan.observation(frame).operator.support) & ~np.asarray(hidden)
+            mask = measured[scan.interior].all(-1)
+        y = np.float32(np.where(mask[..., None], y, 0))
+        given = {
+            "y": y[..., 0] if y.shape[-1] == 1 else y,
+            "mask": mask,
+            "sigma": scan.sigma(frame),
+        }
+        return given if scan.kernel is None else given | {"kernel": scan.kernel}
 
     def baseline(self, scan: Scan, frame: int) -> np.ndarray:
         return scan.ys[frame][scan.interior].repeat(scan.factor, 0).repeat(scan.factor, 1)

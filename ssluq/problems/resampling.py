@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from ssluq.problems.tiling import WHOLE, Window
 
@@ -32,6 +32,10 @@ class Resampling:
         """U applied to the samples of a `window`."""
         raise NotImplementedError
 
+    def pulled_back(self, rows: sparse.csr_array) -> sparse.csr_array:
+        """`rows` @ U, for rows of weights over the flattened image."""
+        raise NotImplementedError
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Enlargement(Resampling):
@@ -51,6 +55,14 @@ class Enlargement(Resampling):
     def __call__(self, samples: np.ndarray, window: Window = WHOLE) -> np.ndarray:
         rows, columns = window or (slice(None),) * 2
         return self.across[:, columns] @ np.tensordot(self.down[:, rows], samples, 1)
+
+    def pulled_back(self, rows: sparse.csr_array) -> sparse.csr_array:
+        # A spline's weights never quite end.
+        down, across = (sparse.csr_array(u * (abs(u) > 1e-5)) for u in (self.down, self.across))
+        line = rows.shape[1] // len(self.down)
+        across = sparse.kron(across, sparse.eye_array(line // len(self.across)))
+        rows = rows @ sparse.kron(down, sparse.eye_array(line), "csr")
+        return rows @ sparse.kron(sparse.eye_array(down.shape[1]), across, "csr")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,6 +88,17 @@ class Demosaicing(Resampling):
         height, width = samples.shape[:2]
         image = cells.reshape(height, width, 2, 2, -1).swapaxes(1, 2)
         return image.reshape(2 * height, 2 * width, -1)[: self.shape[0], : self.shape[1]]
+
+    def pulled_back(self, rows: sparse.csr_array) -> sparse.csr_array:
+        *pixel, colour = np.unravel_index(rows.indices, (*self.shape, 3))
+        (down, across), (row, column) = np.divmod(pixel, 2)
+        shape = *(-(-size // 2) for size in self.shape), 4
+        total = sparse.csr_array((rows.shape[0], np.prod(shape)))
+        for weights, (site, i, j) in zip(self.weights, np.ndindex(4, 3, 3), strict=True):
+            entries = np.ravel_multi_index((down + i - 1, across + j - 1, site), shape, "clip")
+            values = rows.data * weights[6 * row + 3 * column + colour]
+            total += sparse.csr_array((values, entries, rows.indptr), total.shape)
+        return total
 
 
 def find(image: np.ndarray) -> Resampling | None:

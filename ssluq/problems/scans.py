@@ -79,6 +79,15 @@ class Scan:
         """A frame, or a window of one, in the network's units."""
         raise NotImplementedError
 
+    def sigma(self, frame: int) -> float:
+        """The root-mean-square noise of a frame, in its own units."""
+        observation = self.observation(frame)
+        variance = (
+            np.float64(observation.noise.variance(observation.y))
+            * np.float64(self.units.scale) ** 2
+        )
+        return float(np.sqrt(max(variance.mean(where=np.asarray(observation.operator.support)), 0)))
+
     def second_observation(self, frame: int, window: Window = WHOLE) -> Observation:
         """The same piece of the second measurement."""
         return self._second_alike.observation(frame, window)
@@ -96,6 +105,15 @@ class Scan:
     def interior(self) -> Window:
         """The part of a frame that the input really holds."""
         return WHOLE
+
+    @property
+    def result_size(self) -> tuple[int, ...]:
+        """The height and width of a frame's result, or a signal's length."""
+        return self.image_shape[:2]
+
+    def blank(self, frame: int) -> np.ndarray:
+        """The pixels of the result that hold nothing, as the input was missing or padded there."""
+        return np.zeros(self.result_size, bool)
 
     def tiles(self, side: int) -> list[Tile]:
         """Windows that give about `side` pixels of the image each, where frames can be cut up."""
@@ -145,6 +163,15 @@ class LocalScan(Scan):
     @property
     def interior(self) -> Window:
         return tuple(slice(self.border, size - self.border) for size in self.ys.shape[1:3])
+
+    @property
+    def result_size(self) -> tuple[int, ...]:
+        return tuple(size * self.factor for size in self.images.shape[1:3])
+
+    def blank(self, frame: int) -> np.ndarray:
+        if self.kind != "identity" or self.resampling or not self.noise_fit:
+            return super().blank(frame)
+        return self.noise_fit.defects.blank[frame]
 
     def tiles(self, side: int) -> list[Tile]:
         return tiles(self.ys.shape[1:], side // self.factor, _HALO + 2 * self.border)

@@ -11,6 +11,7 @@ from ssluq.reconstruction.inference import Result, reconstruct
 from ssluq.reconstruction.job import Results, run
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.pairing import paired
+from ssluq.reconstruction.regions import region_table
 
 __all__ = [
     "Config",
@@ -25,5 +26,6 @@ __all__ = [
     "operator_scans",
     "paired",
     "reconstruct",
+    "region_table",
     "run",
 ]

@@ -10,7 +10,7 @@ from ssluq.compiling import quick_jit
 from ssluq.networks import starting_net
 from ssluq.observation import Batch
 from ssluq.problems.scans import Scan, in_one_form
-from ssluq.reconstruction.holdout import UNSEEN, Piece, sampler
+from ssluq.reconstruction.holdout import Piece, sampler
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.uq.calibration import Calibration, Evidence, Foresight, fit, gather
 
@@ -25,7 +25,7 @@ def calibrate(model: TrainedModel, scans: Sequence[Scan], seed: int = 0) -> Cali
     scans, holdout = in_one_form([model.adopt(scan) for scan in scans]), model.holdout
     denoises, foresight = problems.BY_NAME[scans[0].kind].denoises, None
     if model.starts_pretrained and model.method.is_plain(scans[0].observation(0).operator):
-        foresight = Foresight.of(model.nets[0] if holdout == UNSEEN else starting_net())
+        foresight = Foresight.of(model.nets[0] if model.is_unadapted else starting_net())
         if denoises:  # Each frame's own SURE will set the level.
             return foresight
     count = holdout.networks

@@ -49,6 +49,8 @@ class Config:
     offset: float | None = None
     steps: int | None = None
     extra: Mapping[str, Any] | None = None
+    regions: Path | None = None
+    background: int | None = None
 
     @property
     def problem(self) -> problems.Problem:
@@ -79,6 +81,8 @@ class Config:
         for name, known in (("method", METHODS), ("format", FORMATS)):
             if getattr(self, name) is not None:
                 check_name(name, getattr(self, name), known)
+        if self.background is not None and self.regions is None:
+            raise InputError("--background needs --regions")
         if self.model is not None and self.method is not None:
             raise InputError("--method does not apply with --model, which holds its own method")
         for name in ("sigma", "gain", "steps", "factor"):

@@ -2,13 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ssluq.io import arrays
+from ssluq.errors import InputError
+from ssluq.io import arrays, regions
 from ssluq.io.arrays import ImageFile
+from ssluq.io.formats import roi
 from ssluq.problems.scans import Scan
 from ssluq.reconstruction import pairing
 from ssluq.reconstruction.config import OPERATOR_FILES, Config
@@ -34,17 +36,49 @@ def _list(config: Config, source: Path) -> list[Path]:
     given = [path for name in OPERATOR_FILES if (path := getattr(config, name))]
     others = {arrays.split_key(path)[0].resolve() for path in given}
     paths = arrays.list_files(source)
+    if config.regions is not None:  # Cellpose saves its masks beside their images.
+        others |= {
+            arrays.split_key(p)[0].resolve() for path in paths if (p := _labels(config, path))
+        }
     return [path for path in paths if path.resolve() not in others] or paths
+
+
+def _labels(config: Config, path: Path) -> Path | None:
+    """The file of regions for one input."""
+    source = Path(config.regions or "")
+    if not source.is_dir():
+        return source
+    return arrays.named_after(path, source, regions.ENDINGS, roi.SUFFIXES)
+
+
+def read_regions(
+    config: Config, files: Sequence[ImageFile], scans: Sequence[Scan]
+) -> list[Callable[[int], regions.Regions] | None]:
+    """For each file, the regions of any of its frames, or None if none were asked for."""
+    if config.regions is None:
+        return [None] * len(files)
+    found: list = []
+    for file, scan in zip(files, scans, strict=True):
+        if (path := _labels(config, file.path)) is None:
+            name = arrays.stem(file.path)
+            raise InputError(
+                f"{config.regions}: has no regions for {name}, such as {name}_masks.tif"
+            )
+        found.append(regions.read_regions(path, file, scan.result_size))
+        for frame in range(len(scan.ys)) if config.background is not None else ():
+            if config.background not in found[-1](frame).names["label"].array:
+                raise InputError(f"{path}: frame {frame} has no --background={config.background}")
+    return found
+
+
+def digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
 
 def fingerprint(
     config: Config, files: Sequence[ImageFile], scans: Sequence[Scan]
 ) -> dict[str, object]:
     """The settings, with each file known by its content so that it may move but not change."""
-
-    def digest(contents: Sequence[bytes]) -> str:
-        return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
-
     settings = dataclasses.asdict(config)
     del settings["output"]
     settings["input"] = digest(
@@ -60,6 +94,11 @@ def fingerprint(
             # The array, and not its file, which may hold others or link to another file.
             array = arrays.read_array(settings[name])
             settings[name] = digest([f"{array.dtype}{array.shape}".encode(), array.tobytes()])
+    if config.regions is not None:
+        sources = (arrays.split_key(_labels(config, file.path) or "") for file in files)
+        settings["regions"] = digest(
+            path.read_bytes() + repr(key).encode() for path, key in sources
+        )
     if config.model is not None:
         settings["model"] = digest([Path(config.model, "model.json").read_bytes()])
     return settings

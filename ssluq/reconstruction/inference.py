@@ -1,6 +1,8 @@
 """One frame's reconstruction, with its errors and its verdict, in the input's units."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -10,16 +12,18 @@ import numpy as np
 
 from ssluq import problems, uq
 from ssluq.compiling import quick_jit
+from ssluq.errors import InputError
 from ssluq.noise import Clipped, Rician
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import LocalScan, Scan, guard_of
 from ssluq.problems.tiling import Window
 from ssluq.reconstruction import debiasing, passes, race, referee, verdict
-from ssluq.reconstruction.holdout import UNSEEN
 from ssluq.reconstruction.model import TrainedModel
 from ssluq.reconstruction.passes import Frame, Pass
+from ssluq.reconstruction.readout import Readout
 from ssluq.uq.calibration import Foresight
+from ssluq.uq.calibration.draws import ErrorField
 
 TILE = 512
 # An estimator that removes less than this share of the noise has learned to copy its input.
@@ -64,6 +68,31 @@ class Result:
     input_mse: float
     trusted: bool
     reason: str
+    readout: Readout = dataclasses.field(repr=False, compare=False)
+
+    @functools.cached_property
+    def contradictions(self) -> uq.Contradictions:
+        """Where the result disagrees with its measurements, at a false-alarm rate of 1 − level."""
+        return self.readout.contradictions(self.readout.estimate)
+
+    def measure(self, functionals: uq.Functionals) -> uq.Measurements:
+        """Linear functionals of the true image, such as regions' means, with their errors."""
+        functionals = self._own(functionals)
+        found = self.readout.measure(functionals, self.image)
+        if self.trusted:
+            return found
+        return found._replace(value=functionals(self.image), stderr=np.nan * found.stderr)
+
+    def recovery(self, functionals: uq.Functionals) -> np.ndarray:
+        """The share of a faint new structure, shaped like each, that the result would keep."""
+        return self.readout.recovery(self._own(functionals))
+
+    def _own(self, functionals: uq.Functionals) -> uq.Functionals:
+        if functionals.shape != self.image.shape[: len(functionals.shape)]:
+            raise InputError(
+                f"functionals of shape {functionals.shape} do not fit {self.image.shape}"
+            )
+        return functionals.by_channel(self.image.shape)
 
 
 class _Maps(NamedTuple):
@@ -90,25 +119,26 @@ def reconstruct(
     view = Frame(scan, frame, scan.tiles(tile), model.holdout.withheld(scan, frame), level, seed)
 
     def network_at(window: Window) -> Estimator:
-        if model.holdout == UNSEEN and isinstance(calibration, Foresight):
+        if model.is_unadapted and isinstance(calibration, Foresight):
             return passes.Unadapted(model.nets[0])
         return model.blend(model.holdout.weights(scan, frame, window))
 
     if problems.BY_NAME[scan.kind].denoises:
         is_blind = model.method.needs.independent_noise
-        return _denoised(view, race.run(view, network_at, calibration, is_blind))
-    return _inverted(view, passes.run(view, network_at, calibration), calibration)
+        return _denoised(view, race.run(view, network_at, calibration, is_blind), calibration)
+    return _inverted(view, network_at, calibration)
 
 
-def _denoised(frame: Frame, outcome: race.Outcome) -> Result:
+def _denoised(frame: Frame, outcome: race.Outcome, calibration: uq.Calibration) -> Result:
     """The calibration says where the error lies, and the frame's own SURE how large it is."""
     scan, (result, risks) = frame.scan, (outcome.result, outcome.result.risks)
-    assert isinstance(scan, LocalScan) and scan.noise_fit
+    assert isinstance(scan, LocalScan)
     measured = True if scan.mask is None else scan.mask[frame.index]
     calibrated = _mean_square(result.spread * np.sqrt(frame.weights), measured)
     for each in (result.spread, result.margin):
         each *= np.sqrt(outcome.mse / (calibrated + 1e-300))
     maps, given = _unbiased(frame, result), scan.images[frame.index]
+    readout = _readout(frame, outcome.estimator_at, result, calibration, maps)
     # The input also errs by its bias, as magnitudes do.
     bias = _mean_square((maps.image - result.image) * np.sqrt(frame.weights), measured)
     input_mse = (risks.noise + bias) * frame.unit**2
@@ -116,7 +146,7 @@ def _denoised(frame: Frame, outcome: race.Outcome) -> Result:
     if scan.resampling:
         maps, measured, input_mse = _resampled(frame, outcome, maps, input_mse)
     else:
-        blank = scan.noise_fit.defects.blank[frame.index]
+        blank = scan.blank(frame.index)
         for each, value in zip(maps, (given[blank], *[0 * given[blank]] * 3), strict=True):
             each[blank] = value
     mse = _mean_square(maps.error, measured)
@@ -124,10 +154,15 @@ def _denoised(frame: Frame, outcome: race.Outcome) -> Result:
     bound = mse + max(NormalDist().inv_cdf(frame.level), 0) * stderr
     collapsed = risks.misfit < _COLLAPSE * risks.noise
     figures = mse, stderr, bound, risks.sure * frame.unit**2, input_mse
-    return _result(maps, result.residual, figures, collapsed, outcome.reason, outcome.winner)
+    return _result(
+        maps, result.residual, figures, collapsed, outcome.reason, outcome.winner, readout
+    )
 
 
-def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result:
+def _inverted(
+    frame: Frame, network_at: Callable[[Window], Estimator], calibration: uq.Calibration
+) -> Result:
+    result = passes.run(frame, network_at, calibration)
     scan, uncertainty = frame.scan, float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
     reason = verdict.impossible(result.risks, uncertainty)
     problem = problems.BY_NAME[scan.kind]
@@ -136,6 +171,7 @@ def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result
         reason = held_out.rippled() or held_out.overstated(result.risks.noise) or reason
     start = problem.baseline(scan, frame.index)
     maps = _unbiased(frame, result)
+    readout = _readout(frame, network_at, result, calibration, maps)
     maps = _Maps(*(each[scan.finer(scan.interior)] for each in _in_own_units(scan, maps)))
     if not np.isfinite(maps.image).all():
         maps = maps._replace(image=start)
@@ -147,7 +183,23 @@ def _inverted(frame: Frame, result: Pass, calibration: uq.Calibration) -> Result
         mse * float(calibration.mse_bound(1.0, frame.level)),
     )
     figures = mse, stderr, bound, result.risks.sure * frame.unit**2, input_mse
-    return _result(maps, result.residual[scan.interior], figures, False, reason, "operator")
+    residual = result.residual[scan.interior]
+    return _result(maps, residual, figures, False, reason, "operator", readout)
+
+
+def _readout(
+    frame: Frame,
+    estimator_at: Callable[[Window], Estimator],
+    result: Pass,
+    calibration: uq.Calibration,
+    maps: _Maps,
+) -> Readout:
+    """`maps` are the pass's, once unbiased."""
+    slope = np.asarray(frame.scan.units.scale)
+    if maps.error is not result.spread:
+        slope = slope * np.fmax(maps.error / (result.spread + 1e-30), 1)
+    errors = ErrorField(result.spread, calibration.spectrum)
+    return Readout(frame, estimator_at, result.image, errors, slope)
 
 
 def _result(
@@ -157,6 +209,7 @@ def _result(
     collapsed: bool,
     fault: str,
     winner: str,
+    readout: Readout,
 ) -> Result:
     image, below, above, error = maps
     if fault:
@@ -178,6 +231,7 @@ def _result(
         input_mse=input_mse,
         trusted=not fault,
         reason=fault or _REASONS[winner],
+        readout=readout,
     )
 
 

@@ -14,12 +14,14 @@ from tqdm.auto import tqdm
 from ssluq import problems, uq
 from ssluq.io import arrays, records
 from ssluq.io.arrays import ImageFile
+from ssluq.io.regions import Regions
 from ssluq.problems.scans import Scan
 from ssluq.reconstruction import calibrating, fitting, inference
 from ssluq.reconstruction import files as filing
 from ssluq.reconstruction.config import Config
 from ssluq.reconstruction.inference import Result
 from ssluq.reconstruction.model import TrainedModel
+from ssluq.reconstruction.regions import region_rows
 
 _EXAMPLES = 4
 _BARS = "lower", "upper", "error"
@@ -35,11 +37,12 @@ class Example(NamedTuple):
     residual: np.ndarray
     autocorrelation: np.ndarray | None
     trusted: bool
+    contradictions: uq.Contradictions
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """A finished run. `summary` holds the rows of summary.csv."""
+    """A finished run. `summary` and `regions` hold the rows of summary.csv and regions.csv."""
 
     config: Config
     model: TrainedModel
@@ -47,6 +50,7 @@ class Results:
     scans: Sequence[Scan]
     summary: pd.DataFrame
     examples: list[Example]
+    regions: pd.DataFrame | None = None
 
 
 def run(config: Config) -> Results:
@@ -56,35 +60,57 @@ def run(config: Config) -> Results:
     only what is missing.
     """
     output = Path(config.output)
-    model = None if config.model is None else TrainedModel.load(config.model)
-    files, scans = filing.read(
-        config, model.sigma if model and not config.problem.shows_noise else None
-    )
+    model, files, scans = read(config)
     for file in files:
         arrays.output_path(output / "check", file, config.format)
+    regions = filing.read_regions(config, files, scans)
     if model is None:
         fitting.check(scans, config.method, config.minutes, config.steps)
-    else:
-        scans = [model.adopt(scan) for scan in scans]
 
     with records.claim(output, filing.fingerprint(config, files, scans)):
-        if (output / "model").exists():
-            model = TrainedModel.load(output / "model")
-        else:
-            model = model or fitting.fit(
-                scans,
-                config.minutes,
-                config.method,
-                steps=config.steps,
-                seed=config.seed,
-                checkpoint_folder=output / ".checkpoints",
-            )
-            model.save(output / "model")
-        shutil.rmtree(output / ".checkpoints", ignore_errors=True)
+        model = trained(config, model, scans)
         calibration = calibrating.calibrate(model, scans, config.seed)
-        summary, examples = _reconstruct_all(config, model, calibration, files, scans)
-        records.write_table(output / "summary.csv", summary)
-    return Results(config, model, calibration, scans, summary, examples)
+        finished, examples = _reconstruct_all(config, model, calibration, files, scans, regions)
+        summary = write_rows(output / "summary.csv", finished, "rows")
+        measured = (
+            write_rows(output / "regions.csv", finished, "regions") if config.regions else None
+        )
+    return Results(config, model, calibration, scans, summary, examples, measured)
+
+
+def read(config: Config) -> tuple[TrainedModel | None, list[ImageFile], list[Scan]]:
+    """The model that was given, if any, and the input."""
+    if config.model is None:
+        return None, *filing.read(config)
+    model = TrainedModel.load(config.model)
+    files, scans = filing.read(config, None if config.problem.shows_noise else model.sigma)
+    return model, files, [model.adopt(scan) for scan in scans]
+
+
+def trained(config: Config, given: TrainedModel | None, scans: Sequence[Scan]) -> TrainedModel:
+    """The model of the output folder, which is trained or copied there if need be."""
+    folder, checkpoints = Path(config.output, "model"), Path(config.output, ".checkpoints")
+    if folder.exists():
+        model = TrainedModel.load(folder)
+    else:
+        model = given or fitting.fit(
+            scans,
+            config.minutes,
+            config.method,
+            steps=config.steps,
+            seed=config.seed,
+            checkpoint_folder=checkpoints,
+        )
+        model.save(folder)
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    return model
+
+
+def write_rows(path: Path, finished: Sequence[dict], field: str) -> pd.DataFrame:
+    """The table of the rows that each finished file's record has in this `field`."""
+    table = pd.DataFrame([row for record in finished for row in record[field]])
+    records.write_table(path, table)
+    return table
 
 
 def _reconstruct_all(
@@ -93,9 +119,9 @@ def _reconstruct_all(
     calibration: uq.Calibration,
     files: Sequence[ImageFile],
     scans: Sequence[Scan],
-) -> tuple[pd.DataFrame, list[Example]]:
-    rows: list[dict] = []
-    examples = []
+    regions: Sequence[Callable[[int], Regions] | None],
+) -> tuple[list[dict], list[Example]]:
+    finished, examples = [], []
     shown = np.linspace(0, len(files) - 1, _EXAMPLES).round()
     with tqdm(
         total=sum(len(scan.ys) for scan in scans), desc="reconstructing", unit="image"
@@ -114,24 +140,25 @@ def _reconstruct_all(
             if record and all(Path(config.output, name).exists() for name in record["outputs"]):
                 bar.update(len(scan.ys))
             else:
-                record, first = _write_file(config, file, frame_result, bar.update)
+                record, first = _write_file(config, file, frame_result, regions[index], bar.update)
                 records.write_record(path, record)
-            rows += record["rows"]
+            finished.append(record)
             if index in shown:
                 examples.append(_example(config.problem, file, scan, first or frame_result(0)))
-    return pd.DataFrame(rows), examples
+    return finished, examples
 
 
 def _write_file(
     config: Config,
     file: ImageFile,
     frame_result: Callable[[int], Result],
+    regions_at: Callable[[int], Regions] | None,
     tick: Callable[[], object],
 ) -> tuple[dict[str, list], Result]:
-    """Writes one file's outputs. Returns their names with its summary rows, and its first frame."""
+    """Writes one file's outputs. Returns their names with its tables' rows, and its first frame."""
     name, count = arrays.stem(file.path), len(file.images)
     stacks: dict[str, np.ndarray] = {}
-    errors, verdicts, outputs = [], [], []
+    errors, verdicts, outputs, measured = [], [], [], []
     for frame in range(count):
         result = frame_result(frame)
         for suffix, image in _outputs(config.problem, result, file).items():
@@ -139,9 +166,10 @@ def _write_file(
                 first, stacks[suffix] = result, np.empty((count, *image.shape), image.dtype)
             stacks[suffix][frame] = image
         errors.append({field: getattr(result, field) for field in _ERRORS})
-        verdicts.append(
-            ("trusted" if result.trusted else "untrusted", result.reason, result.input_mse)
-        )
+        verdict = "trusted" if result.trusted else "untrusted"
+        verdicts.append((verdict, result.reason, result.input_mse, result.contradictions.count))
+        if regions_at:
+            measured += region_rows(name, result, regions_at(frame), config.background)
         tick()
     # In a stack with some trusted frames, the others' errors are NaN.
     if all(verdict == "untrusted" for verdict, *_ in verdicts):
@@ -163,8 +191,9 @@ def _write_file(
         psnr_lower=10 * np.log10(peak**2 / table.mse_bound),
         peak=peak,
     )
-    table[["verdict", "reason", "input_mse"]] = pd.DataFrame(verdicts)
-    return {"outputs": [path.name for path in outputs], "rows": table.to_dict("records")}, first
+    table[["verdict", "reason", "input_mse", "contradictions"]] = pd.DataFrame(verdicts)
+    names = [path.name for path in outputs]
+    return {"outputs": names, "rows": table.to_dict("records"), "regions": measured}, first
 
 
 def _outputs(problem: problems.Problem, result: Result, file: ImageFile) -> dict[str, np.ndarray]:
@@ -183,7 +212,8 @@ def _example(problem: problems.Problem, file: ImageFile, scan: Scan, result: Res
     if residual.ndim > 1:
         residual = residual.reshape(*residual.shape[:2], -1)[..., 0]
         autocorrelation = _autocorrelation(residual[:1024, :1024])
-    return Example(arrays.stem(file.path), scan, images, residual, autocorrelation, result.trusted)
+    checks = residual, autocorrelation, result.trusted, result.contradictions
+    return Example(arrays.stem(file.path), scan, images, *checks)
 
 
 def _autocorrelation(residual: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from ssluq.networks import Starting
 from ssluq.noise import Noise
 from ssluq.observation import Observation
 from ssluq.problems.scans import Scan, Units
-from ssluq.reconstruction.holdout import Holdout
+from ssluq.reconstruction.holdout import UNSEEN, Holdout
 from ssluq.training import Model
 
 
@@ -53,6 +53,11 @@ class TrainedModel(Model):
     def starts_pretrained(self) -> bool:
         """Whether it is the starting network, adapted or not."""
         return self.nets[0].module == Starting()
+
+    @property
+    def is_unadapted(self) -> bool:
+        """Whether it is the starting network as shipped, which has seen no data."""
+        return self.holdout == UNSEEN
 
     def adopt(self, scan: Scan) -> Scan:
         """Checks that `scan` suits this model. A training scan gets its stored noise estimate."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -99,11 +99,15 @@ class Pass(NamedTuple):
 
 
 def run(
-    frame: Frame, estimator_at: Callable[[Window], Estimator], calibration: uq.Calibration
+    frame: Frame, estimator_at: Callable[[Window], Estimator], bars: uq.Calibration | Pass
 ) -> Pass:
-    """`estimator_at` gives a pytree, so that every tile shares one compiled program."""
+    """`estimator_at` gives a pytree, so that every tile shares one compiled program.
+
+    The error bars come from a calibration, or are those of an earlier pass.
+    """
     scan, totals = frame.scan, np.zeros(5)
-    maps = np.empty((3, *scan.image_shape), np.float32)
+    calibration = None if isinstance(bars, Pass) else bars
+    maps = np.empty((3 if calibration else 1, *scan.image_shape), np.float32)
     entries = np.empty((2, *scan.ys.shape[1:]), np.float32)
     for number, (window, core, inner) in enumerate(frame.tiles, frame.index * len(frame.tiles)):
         observation = frame.observation(window)
@@ -126,7 +130,8 @@ def run(
         totals += sums
     sure, variance, misfit, noise, count = totals
     risks = np.array([sure, np.sqrt(variance), misfit, noise]) / max(count, 1)
-    return Pass(maps[0], maps[1], maps[2], entries[0], entries[1], Risks(*risks))
+    spread, margin = bars[1:3] if isinstance(bars, Pass) else maps[1:]
+    return Pass(maps[0], spread, margin, entries[0], entries[1], Risks(*risks))
 
 
 @quick_jit
@@ -134,25 +139,28 @@ def _process(
     seed: int,
     index: int,
     estimator: Estimator,
-    calibration: uq.Calibration,
+    calibration: uq.Calibration | None,
     observation: Observation,
     weights: jax.Array,
     level: float,
-) -> tuple[tuple[jax.Array, ...], jax.Array, jax.Array]:
-    """One tile's three maps, its standardised residual and terms, and its sums under `weights`."""
+) -> tuple[list[jax.Array], jax.Array, jax.Array]:
+    """One tile's maps, its standardised residual and terms, and its sums under `weights`."""
     key, noise = jax.random.fold_in(jax.random.key(seed), index), observation.noise
 
-    def with_scale(key: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+    def with_scale(key: jax.Array, observation: Observation) -> tuple[jax.Array, Any]:
         if isinstance(estimator, Unadapted) and isinstance(calibration, Foresight):
             image, spread = estimator.net.with_spread(observation)
             return image, calibration.joined(observation, image, spread)
         image = estimator(key, observation)
-        return image, calibration.scale(observation, image)
+        return image, calibration and calibration.scale(observation, image)
 
     (image, scale), predicted, terms, variance = probe_once(
         key, with_scale, observation, weights > 0
     )
-    variances = calibration.variances_at(observation, scale)
+    maps = [image]
+    if calibration:
+        variances = calibration.variances_at(observation, scale)
+        maps += [jnp.sqrt(variances.sum(-1)), calibration.margin(variances, level)]
     residual, weights = observation.y - predicted, weights * observation.operator.support
     count = jnp.sum(weights > 0)
     sums = (
@@ -163,5 +171,4 @@ def _process(
         count,
     )
     sigma = jnp.maximum(noise.std(predicted), 0.1 * jnp.sqrt(observation.noise_variance))
-    maps = image, jnp.sqrt(variances.sum(-1)), calibration.margin(variances, level)
     return maps, jnp.stack([residual / sigma, terms]), jnp.stack(sums)

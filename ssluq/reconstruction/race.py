@@ -63,20 +63,31 @@ def run(
     Args:
       is_blind: The network learned with each pixel hidden, so it is no posterior mean.
     """
-    guard, uncertainty = guard_of(frame.scan.noise), float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
-    window = middle(frame)
-    sample = frame.observation(window)
-    plain = referee.tuned_filter(sample, guard)
-    held_out = verdict.HeldOut(frame, plain, guard)
+    race = _Race(frame, calibration, is_blind)
+    best = race.blended(race.against_filter(race.best_network(network_at)))
+    return _hedged(frame, best) if best.reason else best
 
-    def entrant(name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
-        result = passes.run(frame, estimator_at, calibration)
-        calibrated = float(np.mean(result.spread**2 * frame.weights)) if is_blind else None
-        is_near_posterior_mean = isinstance(calibration, Foresight) and name in ("network", "start")
-        ratio = _STARTING_RATIO if is_near_posterior_mean else _TWEEDIE_RATIO
+
+class _Race:
+    """One frame's heats. In each, the leader meets one more entrant."""
+
+    def __init__(self, frame: Frame, calibration: uq.Calibration, is_blind: bool) -> None:
+        self.frame, self.calibration, self.is_blind = frame, calibration, is_blind
+        self.guard, self.window = guard_of(frame.scan.noise), middle(frame)
+        self.sample = frame.observation(self.window)
+        self.plain = referee.tuned_filter(self.sample, self.guard)
+        self.held_out = verdict.HeldOut(frame, self.plain, self.guard)
+        self.foreseen: Pass | None = None
+
+    def entrant(self, name: str, estimator_at: Callable[[Window], Estimator]) -> Outcome:
+        frame, held_out = self.frame, self.held_out
+        result = passes.run(frame, estimator_at, self.foreseen or self.calibration)
+        calibrated = float(np.mean(result.spread**2 * frame.weights)) if self.is_blind else None
+        is_pretrained = isinstance(self.calibration, Foresight) and name in ("network", "start")
+        ratio = _STARTING_RATIO if is_pretrained else _TWEEDIE_RATIO
         estimate = functools.partial(_estimate, ratio=ratio, calibrated=calibrated)
-        doubt, reason = uncertainty, held_out.overstated(estimate(result.risks, uncertainty)[0])
-        if reason:
+        doubt = float(frame.scan.noise.uncertainty)  # type: ignore[arg-type]
+        if reason := held_out.overstated(estimate(result.risks, doubt)[0]):
             risks, slack = held_out.corrected(result.risks)
             if not verdict.unmeasurable(slack):
                 result, doubt, reason = result._replace(risks=risks), slack, ""
@@ -84,34 +95,51 @@ def run(
         reason = reason or verdict.impossible(result.risks, doubt)
         return Outcome(name, estimator_at, result, *estimate(result.risks, doubt), reason)
 
-    best = entrant("network", network_at)
-    if isinstance(calibration, Foresight) and not isinstance(network_at(window), Unadapted):
-        start = entrant("start", lambda _: Unadapted(calibration.net))
+    def best_network(self, network_at: Callable[[Window], Estimator]) -> Outcome:
+        """The network, or the starting one that it was adapted from."""
+        if not isinstance(self.calibration, Foresight):
+            return self.entrant("network", network_at)
+        unadapted = Unadapted(self.calibration.net)
+        is_adapted = not isinstance(network_at(self.window), Unadapted)
+        start = self.entrant("start" if is_adapted else "network", lambda _: unadapted)
+        self.foreseen = start.result
+        if not is_adapted:
+            return start
+        adapted = self.entrant("network", network_at)
         # Both have the same noise and probes, so their difference is far surer than either.
-        if best.reason or (not start.reason and start.result.risks.sure < best.result.risks.sure):
-            best = start
-    rival, error = (plain, np.nan) if best.reason else referee.least_error_filter(sample)
-    # A network that never trained on such data cannot have learned to flatter SURE.
-    is_ranked = bool(best.reason) or not isinstance(best.estimator_at(window), Unadapted)
-    if is_ranked:
-        leads = not np.less(*_ranks((best.estimator_at(window), rival), sample, guard))
-    else:
-        leads = not best.result.terms[window].sum() < error * np.sum(sample.operator.support)
-    if best.reason or leads:
-        other = entrant("filter", lambda _: rival)
-        # SURE must be clear to overrule the referee, or to pass over the starting network.
-        allowed = best.result.risks.scatter * (1 if is_ranked else -1)
-        lead = other.result.risks.sure - best.result.risks.sure
-        if best.reason and other.reason:
-            best = other if leads else best
-        elif best.reason or (not other.reason and lead < allowed):
-            best = other
-    # Between the input and the winner, SURE is least at this share. It is 1 for a posterior mean.
-    risks, winner_at = best.result.risks, best.estimator_at
-    share = max(risks.noise - risks.stein, 0) / (risks.misfit + 1e-30)
-    if not best.reason and share < _LEAST_SHARE:
-        best = entrant("blend", lambda window: _Blend(winner_at(window), np.float32(share)))
-    return _hedged(frame, best) if best.reason else best
+        is_worse = not start.reason and start.result.risks.sure < adapted.result.risks.sure
+        return start if adapted.reason or is_worse else adapted
+
+    def against_filter(self, best: Outcome) -> Outcome:
+        network = best.estimator_at(self.window)
+        if best.reason:
+            other = self.entrant("filter", lambda _: self.plain)
+            return best if other.reason and self._outranks(network, self.plain) else other
+        rival, error = referee.least_error_filter(self.sample)
+        scatter = best.result.risks.scatter
+        # A network that never trained on such data cannot have learned to flatter SURE, so a
+        # filter must clearly beat it. Otherwise SURE must be clear to overrule the referee.
+        if isinstance(network, Unadapted):
+            total = error * np.sum(self.sample.operator.support)
+            holds, allowed = best.result.terms[self.window].sum() < total, -scatter
+        else:
+            holds, allowed = self._outranks(network, rival), scatter
+        if holds:
+            return best
+        other = self.entrant("filter", lambda _: rival)
+        wins = not other.reason and other.result.risks.sure - best.result.risks.sure < allowed
+        return other if wins else best
+
+    def blended(self, best: Outcome) -> Outcome:
+        """Between the input and the leader, SURE is least at a share: 1 for a posterior mean."""
+        risks = best.result.risks
+        share = np.float32(max(risks.noise - risks.stein, 0) / (risks.misfit + 1e-30))
+        if best.reason or not share < _LEAST_SHARE:
+            return best
+        return self.entrant("blend", lambda window: _Blend(best.estimator_at(window), share))
+
+    def _outranks(self, first: Estimator, second: Estimator) -> bool:
+        return bool(np.less(*_ranks((first, second), self.sample, self.guard)))
 
 
 def middle(frame: Frame) -> Window:

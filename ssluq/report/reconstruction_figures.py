@@ -1,19 +1,23 @@
 """The figures of a reconstruction's report."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from scipy import ndimage
 
-from ssluq import problems
+from ssluq import problems, uq
 from ssluq.noise.models import innermost
 from ssluq.reconstruction import TrainedModel
 from ssluq.reconstruction.job import Example
 from ssluq.report.page import panels, picture
 
 _LARGEST_SIDE = 768
+_CIRCLES, _REGIONS, _TRACES = 60, 100, 6
 
 
-def _centre(image: np.ndarray) -> np.ndarray:
+def centre(image: np.ndarray) -> np.ndarray:
     """The middle of a large image. Shrinking it would average away the noise on show."""
     top, left = (max(size - _LARGEST_SIDE, 0) // 2 for size in image.shape[:2])
     middle = image[top : top + _LARGEST_SIDE, left : left + _LARGEST_SIDE]
@@ -22,7 +26,7 @@ def _centre(image: np.ndarray) -> np.ndarray:
 
 def result(example: Example, level: float) -> Figure:
     """Input, result and error map, and the interval along the middle row."""
-    images = {name: _centre(image) for name, image in example.images.items()}
+    images = {name: centre(image) for name, image in example.images.items()}
     height, width = images["reconstruction"].shape[:2]
     if width == 1:
         figure, ((axes,),) = panels(1, 1, (8, 3))
@@ -73,17 +77,56 @@ def _profile(axes: Axes, lines: dict[str, np.ndarray], level: float) -> None:
     axes.legend(ncols=3, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 0.97))
 
 
+def contradictions(axes: Axes, found: uq.Contradictions) -> None:
+    """The whole map, with a circle as wide as its window around each of the strongest places."""
+    score, width = (np.reshape(each, (*each.shape[:2], -1)) for each in found)
+    channel = np.abs(score).argmax(-1, keepdims=True)
+    score, width = (np.take_along_axis(each, channel, -1)[..., 0] for each in (score, width))
+    places, count = ndimage.label(np.abs(score) > 1)
+    title = f"{count or 'no'} contradiction{'s' * (count != 1)}"
+    picture(axes, score * np.abs(score), title, cmap="RdBu_r", vmin=-1.5, vmax=1.5)
+    peaks = ndimage.maximum_position(np.abs(score), places, range(1, count + 1))
+    for peak in sorted(peaks, key=lambda peak: -abs(score[peak]))[:_CIRCLES]:
+        radius = 2.5 * width[peak] + len(score) / 100
+        axes.add_patch(Circle(peak[::-1], radius, fill=False, linewidth=0.8))
+
+
+def regions(table: pd.DataFrame) -> Figure:
+    """Each region's mean with its interval; or the first few, along their lines or over frames."""
+    figure, ((axes,),) = panels(1, 1, (9, 3.2))
+    table = table[table["name"] == table["name"].iloc[0]]
+    table = table[table["channel"] == 0] if "channel" in table else table
+    along = "frame" if table["frame"].nunique() > 1 else None
+    if "position" in table and table["position"].notna().any():
+        table, along = table[table["frame"] == 0].dropna(subset="position"), "position"
+    if along:
+        for label, rows in list(table.groupby("label"))[:_TRACES]:
+            axes.fill_between(rows[along], rows["lower"], rows["upper"], alpha=0.25, linewidth=0)
+            axes.plot(rows[along], rows["mean"], linewidth=1, label=f"region {label}")
+    else:
+        table, places = table.head(_REGIONS), np.arange(min(len(table), _REGIONS))
+        axes.vlines(places, table["lower"], table["upper"])
+        axes.plot(places, table["mean"], "o", markersize=3, label="corrected from the data")
+        axes.plot(places, table["reconstructed"], "_", label="reconstruction")
+        axes.set_xticks(places[:: len(places) // 20 + 1], table["label"][:: len(places) // 20 + 1])
+    axes.set(xlabel=along or "region", ylabel="mean")
+    axes.legend(ncols=6, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 0.97))
+    return figure
+
+
 def checks(example: Example) -> Figure:
-    """The residual and its autocorrelation, and the noise model against the measured variance."""
+    """The residual, its autocorrelation and its contradictions, and the noise model's fit."""
     fit = example.scan.noise_fit
-    if example.autocorrelation is None:
+    if example.autocorrelation is None or example.contradictions.score.ndim == 1:
         figure, ((axes,),) = panels(1, 1, (8, 2))
-        axes.plot(example.residual, ".")
+        axes.plot(example.residual.ravel(), ".")
         axes.set(xlabel="measurement", ylabel="residual / σ")
         return figure
-    figure, (axes,) = panels(1, 2 if fit is None else 3)
+    figure, (axes,) = panels(1, 3 if fit is None else 4, (3.0, 2.7))
+    contradictions(axes[0], example.contradictions)
+    axes = axes[1:]
     figure.colorbar(
-        picture(axes[0], _centre(example.residual), "residual / σ", cmap="RdBu_r", vmin=-3, vmax=3),
+        picture(axes[0], centre(example.residual), "residual / σ", cmap="RdBu_r", vmin=-3, vmax=3),
         shrink=0.85,
     )
     shade = picture(

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from ssluq.noise import Clipped
 from ssluq.noise.models import layer
 from ssluq.reconstruction import Results
@@ -62,12 +64,16 @@ def summary_text(results: Results) -> str:
     for words, name in list(noises.items())[:_NOISES]:
         lines.append(f"Noise{f' of {name}' * (len(noises) > 1)}: {words}")
     lines.append(table)
+    if results.regions is not None:
+        lines.append(f"Regions: {Path(results.config.output, 'regions.csv')}")
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings(results))])
 
 
 def write_reconstruction(results: Results, folder: Path | str) -> Path:
     """Writes a self-contained report.html, and returns its path."""
     level, model = results.config.level, results.model
+    regions = pd.DataFrame() if results.regions is None else results.regions
+    has_regions = not regions.empty
     noises: dict[str, list[str]] = {}
     for scan in results.scans:
         noises.setdefault(scan.noise_words, []).append(Path(scan.name).name)
@@ -86,5 +92,7 @@ def write_reconstruction(results: Results, folder: Path | str) -> Path:
             (each.name, embed(figures.result(each, level)), embed(figures.checks(each)))
             for each in results.examples
         ],
+        regions=list(regions.head(_ROWS).itertuples()) if has_regions else [],
+        regions_figure=embed(figures.regions(regions)) if has_regions else None,
         training=None if model.history is None else embed(figures.training_curve(model)),
     )

@@ -66,7 +66,7 @@ _STUDY = {"sure_score": {"sampler": score.Langevin(steps=29)}}
 _ADAPTING = 3e-4
 
 RECIPES: dict[str, Recipe] = {
-    "pixels": Recipe(Starting(), _ADAPTING, 3, settings=_INPAINTING),
+    "pixels": Recipe(Starting(), _ADAPTING / 3, 3, settings=_INPAINTING),
     "blur": Recipe(
         Starting(),
         _ADAPTING,

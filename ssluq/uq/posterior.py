@@ -11,6 +11,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from ssluq import jacobian, linalg, require
+from ssluq.estimators import Outside
 from ssluq.observation import Estimator, Observation
 from ssluq.uq.stein import predictor, probe
 
@@ -89,4 +90,6 @@ def principal_components(
         # A network's Jacobian is only roughly symmetric.
         return (covariance(v) + jax.linear_transpose(covariance, y)(v)[0]) / 2
 
-    return linalg.top_eigenpairs(start_key, symmetric, y, count)
+    # Differences cannot be transposed.
+    matvec = covariance if isinstance(estimator, Outside) else symmetric
+    return linalg.top_eigenpairs(start_key, matvec, y, count)

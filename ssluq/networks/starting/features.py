@@ -54,4 +54,5 @@ def spread(matvec: Callable[[jax.Array], jax.Array], shape: tuple[int, ...]) -> 
     middle = np.add(centre, reach)
     peak = response[*middle]
     around = (response[*(middle + _LAGS).T] + response[*(middle - _LAGS).T]) / 2
-    return jnp.concatenate([divide(around, peak), peak[None]]).T
+    # Where the centre itself is barely measured, its neighbours respond more than it does.
+    return jnp.concatenate([divide(around, peak).clip(-1, 1), peak[None]]).T

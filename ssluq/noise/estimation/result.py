@@ -71,8 +71,8 @@ def assemble(file: Sample, fits: Fits, given: Given, files: int) -> NoiseFit:
 
     noise, words = _by_intensity(surfaces, file.unit)
     if isinstance(noise, PoissonGaussian):
-        skews = map(skew.of_photons, file.channels, surfaces, readings)
-        noise = noise.replace(skew=np.fromiter(skews, np.float32))
+        skews, pedestals = np.transpose([*map(skew.of_photons, file.channels, surfaces, readings)])
+        noise = noise.replace(skew=np.float32(skews), pedestal=np.float32(pedestals * file.unit))
     if is_given:
         words += f", from the given {given}"
     else:

@@ -87,6 +87,13 @@ class _Form(NamedTuple):
         return self.terms - 1 + self.is_rician + self.is_speckle + (self.degree > 0)
 
 
+class _Trial(NamedTuple):
+    theta: np.ndarray
+    factor: np.ndarray
+    variance: np.ndarray
+    deviance: float
+
+
 def choose(
     blocks: Blocks, readings: Readings, last: Surface, *, is_positive: bool, is_one_file: bool
 ) -> Surface:
@@ -103,7 +110,8 @@ def choose(
     degrees = _PLACE_DEGREES if is_one_file and len(blocks) >= 64 else ()
     forms = [*curves, _Form(3), *(c._replace(degree=degree) for c in curves for degree in degrees)]
     forms += [_Form(1, is_speckle=True)] * int(blocks.level.min() > 0)
-    deviances = {form: _fit(form, blocks[few], measured[few], weight[few])[1] for form in forms}
+    sample = blocks[few], measured[few], weight[few]
+    deviances = {form: _fit(form, *sample)[1] for form in forms}
     # Heavy tails scatter the readings more than their weights say.
     dispersion = max(min(deviances.values()) / len(few), 1)
     confounding = CONFOUNDING * np.average(readings.texture, weights=weight)
@@ -135,34 +143,38 @@ def _fit(
     orders = np.add.outer(*[np.arange(degree + 1)] * 2)
     free = (orders > 0) & (orders <= degree)
     down, across = blocks.place.T
-    design = legendre.legvander2d(down, across, [degree] * 2)[:, free.ravel()]
+    design = np.asfortranarray(legendre.legvander2d(down, across, [degree] * 2)[:, free.ravel()])
     # The prior keeps the polynomial tame where no block is, and the slack stops the darkest blocks
     # from ruling the fit.
     stiffness, slack = np.r_[np.full(terms, 1e-6), orders[free] ** 2], 0.05 * mean
 
-    def model(theta: np.ndarray) -> np.ndarray:
-        curve = Surface(theta[:terms] @ units, centre, is_rician).at_level(blocks.level)
-        return curve * np.exp(np.clip(design @ theta[terms:], -20, 20))
+    def curve_at(theta: np.ndarray) -> np.ndarray:
+        return Surface(theta[:terms] @ units, centre, is_rician).at_level(blocks.level)
 
-    def deviance(theta: np.ndarray) -> float:
-        ratio = (measured + slack) / np.maximum(model(theta) + slack, 1e-3 * slack)
-        return weight @ (ratio - 1 - np.log(ratio)) + stiffness @ theta**2
+    def tried(theta: np.ndarray) -> _Trial:
+        factor = np.exp(np.clip(design @ theta[terms:], -20, 20))
+        variance = factor * curve_at(theta)
+        ratio = (measured + slack) / np.maximum(variance + slack, 1e-3 * slack)
+        deviance = weight @ (ratio - 1 - np.log(ratio)) + stiffness @ theta**2
+        return _Trial(theta, factor, variance, deviance)
 
-    theta = np.r_[1, np.zeros(len(stiffness) - 1)]
+    best = tried(np.r_[1, np.zeros(len(stiffness) - 1)])
     for _ in range(12):
-        variance, before = model(theta), deviance(theta)
-        nudged = [model(theta + 1e-6 * step) - variance for step in np.eye(len(theta))[:terms]]
-        slopes = np.column_stack([*np.divide(nudged, 1e-6), variance[:, None] * design])
-        weighted = slopes.T * (weight / 2 / (np.maximum(variance, 0) + slack) ** 2)
+        theta, factor, variance, before = best
+        nudges = theta + 1e-6 * np.eye(len(theta))[:terms]
+        by_curve = [(factor * curve_at(each) - variance) / 1e-6 for each in nudges]
+        slopes = np.vstack([*by_curve, variance * design.T])
+        weighted = slopes * (weight / 2 / (np.maximum(variance, 0) + slack) ** 2)
         score = weighted @ (measured - variance) - stiffness * theta
-        step = np.linalg.lstsq(weighted @ slopes + np.diag(stiffness), score)[0]
-        theta += next((step / 2**k for k in range(8) if deviance(theta + step / 2**k) < before), 0)
-        if before - deviance(theta) < 0.2:
+        step = np.linalg.lstsq(weighted @ slopes.T + np.diag(stiffness), score)[0]
+        trials = (tried(theta + step / 2**halvings) for halvings in range(8))
+        best = next((each for each in trials if each.deviance < before), best)
+        if before - best.deviance < 0.2:
             break
-    curve, places = theta[:terms] @ units, np.zeros(free.shape)
-    places[free] = theta[terms:]
+    curve, places = best.theta[:terms] @ units, np.zeros(free.shape)
+    places[free] = best.theta[terms:]
     is_valid = curve[0] > 0 and (terms != 2 or curve[1] > 0) and curve[2:].sum() > _LEAST_CURVATURE
-    return Surface(curve, centre, is_rician, places), deviance(theta) if is_valid else np.inf
+    return Surface(curve, centre, is_rician, places), best.deviance if is_valid else np.inf
 
 
 def _frames(

@@ -124,6 +124,11 @@ class ErrorBars(struct.PyTreeNode):
         return jnp.sqrt(self.variances.sum(-1))
 
     @property
+    def field(self) -> draws.ErrorField:
+        """The error's size and correlation, for `uq.measure`."""
+        return draws.ErrorField(self.spread, self.calibration.spectrum)
+
+    @property
     def mse_stderr(self) -> jax.Array:
         return self.mse * self.calibration.doubt
 

@@ -1,5 +1,7 @@
 """Step 7: draws of the whole error, from a copula with the replicates' correlation."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +11,34 @@ from ssluq.linalg import divide
 from ssluq.uq.calibration.quantiles import LEVELS, tabulate
 
 
+class ErrorField(NamedTuple):
+    """A model of e: each entry's root-mean-square `spread`, and the `spectrum` of e / spread."""
+
+    spread: Any
+    spectrum: Any
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        shape = self.spread.shape
+        white = jax.random.normal(key, shape)
+        if not self.spectrum.size:
+            return self.spread * white
+        spectrum, axes = resized(self.spectrum, shape), range(len(shape))
+        gains = jnp.sqrt(divide(spectrum, spectrum.mean()))
+        return self.spread * fft.ifftn(gains * fft.fftn(white, axes), axes).real
+
+
 def spectrum(scores: jax.Array) -> jax.Array:
     """The mean periodogram of a stack of standardised errors. Channels correlate too."""
     return jnp.mean(jnp.abs(fft.fftn(scores, range(1, scores.ndim))) ** 2, 0) / scores[0].size
+
+
+def resized(spectrum: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """The spectrum for a signal of another size than the calibration's."""
+    nearest = [
+        np.rint(np.fft.fftfreq(size) * known).astype(int) % known
+        for size, known in zip(shape, spectrum.shape, strict=True)
+    ]
+    return spectrum[np.ix_(*nearest)]
 
 
 def copula(
@@ -23,13 +50,8 @@ def copula(
     """
     field_key, size_key = jax.random.split(key)
     axes = tuple(range(1, len(shape)))
-    # The signal need not be the size of the calibration's.
-    nearest = [
-        np.rint(np.fft.fftfreq(size) * known).astype(int) % known
-        for size, known in zip(shape[1:], spectrum.shape, strict=True)
-    ]
     white = fft.fftn(jax.random.normal(field_key, shape), axes)
-    fields = fft.ifftn(jnp.sqrt(spectrum[np.ix_(*nearest)]) * white, axes).real
+    fields = fft.ifftn(jnp.sqrt(resized(spectrum, shape[1:])) * white, axes).real
     squares = jnp.interp(
         jax.random.uniform(size_key, shape[:1]), LEVELS, ball / ball[len(ball) // 2]
     )

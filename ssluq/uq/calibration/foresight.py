@@ -76,7 +76,7 @@ class Foresight(Calibration):
         stray = (2 * _INVERSE_STRAY**2 + jnp.log(tested / self.gains[0] + 1e-9) ** 2) / 3
         say = stray / (stray + jnp.log1p(calibration.doubt**2))
         gain = tested**say * self.gains[0] ** (1 - say)
-        kept = "floors", "ball", "doubt", "diagnostics"
+        kept = "floors", "ball", "doubt", "spectrum", "diagnostics"
         return self.replace(
             weights=divide(calibration.weights, jnp.sqrt(regressed)),
             noise_gain=divide(1.0, jnp.sqrt(noisy)),
