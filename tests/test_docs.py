@@ -87,7 +87,9 @@ def test_every_command_of_the_manual_has_real_flags():
     pages = "\n".join(
         p.read_text(encoding="utf-8") for p in [README, *README.parent.glob("docs/*.md")]
     )
-    commands = re.findall(r"ssluq ((?:study|reconstruct) --(?:workdir|input)=[^\n`#&]*)", pages)
+    commands = re.findall(
+        r"ssluq ((?:study|reconstruct|assess) --(?:workdir|input)=[^\n`#&]*)", pages
+    )
     assert len(commands) > 10
     for command in commands:
         assert parse(shlex.split(command))

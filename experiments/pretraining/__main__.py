@@ -36,7 +36,7 @@ _ALL = [GREY(128, 10, 0.45), COLOUR(80, 2, 0.09), STACK(64, 1, 0.04)]
 _ALL += [BLUR(96, 2, 0.17), MRI(112, 1, 0.17), PROJECTION(96, 1, 0.08)]
 
 QUICK = Course([[each._replace(side=32, windows=1) for each in _ALL]], 2, 1, 2)
-DEFAULT = Course([[GREY(64, 6, 0.55), other] for other in _OTHERS], 9600, 1, 768)
+DEFAULT = Course([[GREY(64, 6, 0.55), other] for other in _OTHERS], 18_600, 1, 768)
 FULL = Course([_ALL], 24_000, 16, 4096, 2e-3, 0.05)
 
 

@@ -12,7 +12,7 @@ from experiments.questions.subjects import Subject
 from ssluq import io, reconstruction, uq
 
 _Z = special.ndtri((1 + scoring.LEVEL) / 2)
-_SIDES, _PSF = (1, 2, 4, 8, 16, 32, 64), 1.5
+_SIDES, _PSF = (1, 4, 16, 64), 1.5
 
 
 def _size(image: np.ndarray) -> np.ndarray:
@@ -63,14 +63,11 @@ def _structures(rows: pd.DataFrame) -> dict[str, float]:
 
 
 def _against_raw(rows: pd.DataFrame) -> dict[str, float]:
-    """Tweedie's formula gives the posterior's variance as the raw one times the recovery."""
-    shrunk = np.sqrt(rows.recovery.clip(0))
+    raw = 2 * _Z * rows.raw
     return {
-        "width_over_raw": np.mean(rows.width / (2 * _Z * rows.raw)),
-        "posterior_width_over_raw": shrunk.mean(),
-        "posterior_coverage": np.mean(
-            abs(rows.reconstructed - rows.truth) <= _Z * shrunk * rows.raw
-        ),
+        "width_over_raw": np.mean(rows.width / raw),
+        "smooth_width_over_raw": np.mean((rows.smooth_upper - rows.smooth_lower) / raw),
+        "smooth_coverage": rows.truth.between(rows.smooth_lower, rows.smooth_upper).mean(),
     }
 
 
@@ -109,7 +106,7 @@ def _strata(cases: Iterable[Subject]) -> dict[str, float]:
 
 def spots(setting: common.Setting) -> common.Scores:
     """Spots on real backgrounds under photon noise, and the smooth discs between them."""
-    cases, random = list(subjects.spots(setting, 8)), np.random.default_rng(setting.seed)
+    cases, random = list(subjects.spots(setting, 6)), np.random.default_rng(setting.seed)
     rows = pd.concat([_rows(each, each.labels) for each in cases], ignore_index=True)
     discs = np.zeros_like(cases[0].labels)
     for label, place in enumerate(subjects.grid(len(discs), random, 1), 1):
@@ -120,7 +117,7 @@ def spots(setting: common.Setting) -> common.Scores:
     for kind, order in (("bright", rows.truth), ("strong", rows.true_contrast / rows.raw)):
         for third, part in rows.groupby(pd.qcut(order, 3, labels=False)):
             scores[f"{kind}_third_{third + 1}"] = _scores(part) | _against_raw(part)
-    return scores | {"pixels": _strata(cases)} | _sizes(cases[:4])
+    return scores | {"pixels": _strata(cases)} | _sizes(cases[:3])
 
 
 def blurred_spots(setting: common.Setting) -> common.Scores:
@@ -131,10 +128,10 @@ def blurred_spots(setting: common.Setting) -> common.Scores:
 
 
 def lesions(setting: common.Setting) -> common.Scores:
-    """The measured brain under each sampling, three times."""
+    """The measured brain under each sampling, twice."""
     scores, cases = {}, []
     for sampling in subjects.SAMPLINGS[: 1 if setting.quick else None]:
-        own = [subjects.lesions(setting, *sampling, n) for n in range(setting.size(1, 3, 3))]
+        own = [subjects.lesions(setting, *sampling, n) for n in range(setting.size(1, 2, 2))]
         rows = pd.concat([_rows(each, each.labels) for each in own])
         scores["{}x_{}".format(*sampling)] = _structures(rows)
         cases += own

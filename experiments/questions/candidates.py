@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 from collections import Counter
 from typing import Any
 
@@ -48,7 +49,7 @@ def train(clean: np.ndarray, steps: int, seed: int) -> None:
     global network
     torch.manual_seed(seed)
     widths = [1, 24, 24, 24, 24, 1]
-    layers = [nn.Conv2d(a, b, 3, padding=1) for a, b in zip(widths, widths[1:], strict=False)]
+    layers = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(widths)]
     network = nn.Sequential(*(each for layer in layers for each in (layer, nn.ReLU())))[:-1]
     optimiser = torch.optim.Adam(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps)

@@ -1,5 +1,7 @@
 """Is this structure real? False alarms of the map of contradictions, and its power."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -19,7 +21,7 @@ def contradictions(setting: common.Setting) -> common.Scores:
     alarms: dict[str, list] = {"ssluq": [], "truth": []}
     found: dict[int, list] = {strength: [] for strength in _STRENGTHS}
     for repeat in range(setting.size(1, 3, 3)):
-        own = common.Setting(**vars(setting) | {"seed": setting.seed + 1000 * repeat})
+        own = dataclasses.replace(setting, seed=setting.seed + 1000 * repeat)
         for truth, random in subjects.backgrounds(own, 16):
             (scan,) = reconstruction.image_scans({"y": 1.0 * random.poisson(truth)})
             (result,) = scoring.reconstruct_all(reconstruction.fit([scan], minutes=0), [scan])

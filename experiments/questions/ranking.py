@@ -1,5 +1,6 @@
 """Which reconstructor is best? `ssluq assess` against the truth, and what regions cost."""
 
+import dataclasses
 import itertools
 import tempfile
 from collections.abc import Callable, Sequence
@@ -78,7 +79,7 @@ def bart(setting: common.Setting) -> common.Scores:
     """`bart pics` at three weights, on the measured brain at 4× under three masks."""
     scores, tables = {}, []
     for seed in range(setting.seed, setting.seed + setting.size(1, 3, 3)):
-        full, mask = mri_scan.undersampled(common.Setting(**vars(setting) | {"seed": seed}))
+        full, mask = mri_scan.undersampled(dataclasses.replace(setting, seed=seed))
         kspace = full * mask[..., None]
         maps = operators.espirit(kspace, mask)
         truth = mri_scan.combined(full, maps) @ [1, 1j]

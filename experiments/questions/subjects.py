@@ -36,12 +36,16 @@ def _reconstructed(scans: list[reconstruction.Scan]) -> Result:
 
 
 def backgrounds(setting: common.Setting, count: int) -> Iterator[tuple]:
-    """Windows of the microscopy references, at a mean of 5 to 50 photons; each with a generator."""
+    """Windows of the microscopy references, at a mean of 5 to 50 photons; each with a generator.
+
+    A light blur takes out the camera noise that a reference still holds.
+    """
     random, images = np.random.default_rng(setting.seed), setting.images("microscopy/reference")
     for name in random.permutation(list(images))[: 1 if setting.quick else count]:
         side = min(_SIDE, *images[name].shape[:2])
         top, left = random.integers(np.subtract(images[name].shape[:2], side - 1))
-        image = images[name][top : top + side, left : left + side] + 1
+        image = ndimage.gaussian_filter(images[name], 0.8, axes=(0, 1))
+        image = image[top : top + side, left : left + side] + 1
         yield image * np.exp(random.uniform(*np.log([5, 50]))) / image.mean(), random
 
 

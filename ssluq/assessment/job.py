@@ -72,7 +72,7 @@ def run(config: Config) -> Assessment:
     with records.claim(output, settings):
         model = job.trained(config, model, scans)
         calibration = reconstruction.calibrate(model, scans, config.seed)
-        options = {"level": config.level, "seed": config.seed}
+        options: dict = {"level": config.level, "seed": config.seed}
         frames = [(n, frame) for n, scan in enumerate(scans) for frame in range(len(scan.ys))]
         finished, pictures = [], dict[str, Picture]()
         for number, frame in tqdm(frames, "scoring", unit="image"):

@@ -14,7 +14,7 @@ OURS = "ssluq"
 
 def pairs(scores: Mapping[str, Score]) -> list[dict]:
     """The errors of the difference between each two of a frame's candidates, ours included."""
-    parts = {OURS: (0.0, 0.0)} | {name: (each.luck, each.doubt) for name, each in scores.items()}
+    parts: dict = {OURS: (0, 0)} | {name: (each.luck, each.doubt) for name, each in scores.items()}
     return [
         {"first": a, "second": b}
         | {

@@ -148,7 +148,9 @@ class Judge:
             moved = readout.backward(self._run(reconstructor, hidden=hidden) - self.ours.image)
             apart = hidden * np.float64(measured(A, readout.estimate + moved - estimate))
             residual = self.observation.y - np.float64(measured(A, estimate))
-            products.append([(apart * each).sum(together).ravel() for each in (residual, apart)])
+            products.append(
+                np.array([(apart * each).sum(together).ravel() for each in (residual, apart)])
+            )
         agreed, squares = np.concatenate(products, 1)
         if not squares.any():
             return 0.0, _UNTESTED

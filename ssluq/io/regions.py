@@ -94,7 +94,7 @@ def _of_labels(labels: np.ndarray) -> Regions:
 
 
 def _of_selections(selections: list[roi.Selection], size: tuple[int, ...]) -> Regions:
-    rows, parts = [], []
+    rows, parts = list[tuple](), []
     for label, (name, points, width) in enumerate(selections, 1):
         if width:
             parts.append(Functionals.profile(size, points, width))

@@ -1,5 +1,7 @@
 """Cartesian MRI that samples whole lines, in the form that is cheapest to train on."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,7 +62,7 @@ class Lines(IllConditioned):
         sizes = (len(maps), maps.shape[-1])[:: -1 if self.transposed else 1]
         return self.replace(maps=maps, shape=(*sizes, 2))
 
-    def _oriented[A: Array](self, x: A) -> A:
+    def _oriented(self, x: Any) -> Any:
         return x.swapaxes(0, 1) if self.transposed else x
 
     def _encode(self, x: jax.Array) -> jax.Array:

@@ -198,7 +198,7 @@ def _readout(
     slope = np.asarray(frame.scan.units.scale)
     if maps.error is not result.spread:
         slope = slope * np.fmax(maps.error / (result.spread + 1e-30), 1)
-    errors = ErrorField(result.spread, calibration.spectrum)
+    errors = ErrorField(result.spread, calibration.spectrum, calibration.doubt)
     return Readout(frame, estimator_at, result.image, errors, slope)
 
 

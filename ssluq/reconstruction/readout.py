@@ -79,7 +79,6 @@ class Readout:
         return kept_share(
             self.pulled_back(functionals),
             lambda structure: self.response(np.asarray(measured(A, structure))),
-            A.footprint == "image",
         )
 
     def response(self, change: np.ndarray) -> np.ndarray:

@@ -60,7 +60,8 @@ def region_table(
     if channels > 1:
         rows["channel"] = rows.index % channels
     images = {"reconstructed": result.image, **(others or {})}
-    return rows.assign(
+    recovery = result.recovery(means)
+    rows = rows.assign(
         pixels=pixels.round().astype(int),
         mean=value[0],
         lower=lower[0],
@@ -73,10 +74,16 @@ def region_table(
         contrast_lower=lower[1],
         contrast_upper=upper[1],
         established=(lower[1] > 0) | (upper[1] < 0),
-        recovery=result.recovery(means),
+        recovery=recovery,
         seen=seen[0],
         **{
             name: np.where(pixels, of_image(sums, image)(image), np.nan)
             for name, image in images.items()
         },
     )
+    if not problem.denoises:
+        return rows
+    # By Tweedie's formula, the posterior variance is the raw one times the recovery.
+    margin = (upper[0] - value[0]) * np.sqrt(np.clip(recovery, 0, None))
+    centre = rows["reconstructed"]
+    return rows.assign(smooth_lower=centre - margin, smooth_upper=centre + margin)

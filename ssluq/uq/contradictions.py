@@ -25,7 +25,7 @@ WIDTHS = 1.0, 1.6, 2.6, 4.2, 7.0, 12.0
 _DRAWS, _LEAST_WINDOWS = 4, 12
 _SCORES = np.linspace(1.5, 9, 76, dtype=np.float32)
 # The share of the sums that measures their scatter, and how far under the noise's that may be.
-_TAIL, _LEAST_SCATTER = 0.01, 0.7
+_TAIL, _LEAST_SCATTER = 0.01, 0.75
 
 
 class Contradictions(NamedTuple):

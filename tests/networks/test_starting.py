@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ssluq import InputError, Observation, noise, operators, training
 from ssluq.networks import Net, Starting
-from ssluq.networks.starting import shipped
+from ssluq.networks.starting import features, shipped
 from tests.reconstruction.jobs import scene
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
@@ -69,3 +69,10 @@ def test_a_signal_is_refused():
     observation = Observation(np.zeros(32), operators.identity(32), noise.Gaussian(1.0))
     with pytest.raises(InputError, match="Starting"):
         training.starting()(KEY, observation)
+
+
+def test_the_context_stays_bounded_where_the_centre_is_barely_measured():
+    kept = np.zeros((16, 16), bool)
+    kept[8, 11] = True
+    blur = operators.blur(operators.gaussian_kernel(1.0), kept.shape).restrict(kept)
+    assert np.abs(features.spread(blur.normal, kept.shape)).max() <= 1

@@ -58,6 +58,21 @@ def test_steins_identity_holds_for_multiplied_photons(rng):
     assert np.mean(weight * (y - 10)) == pytest.approx(np.mean((y - 10) ** 3) / 2, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    "noise", [PoissonGaussian(1.0, 3.0), PoissonGaussian(1.0, 0, -9, pedestal=9)]
+)
+def test_read_noise_adds_no_third_moment_to_steins_weight(rng, noise):
+    y = rng.poisson(4, 4 * 10**6) + rng.normal(0, 3, 4 * 10**6)
+    assert np.mean(noise.stein_weight(y, np.array(4.0)) * (y - 4)) == pytest.approx(4 / 2, rel=0.03)
+
+
+def test_the_third_moment_shows_read_noise_that_an_offset_hides(rng):
+    counts = rng.poisson(scene(rng, 768, 768) / 15)
+    noise = innermost(estimate(stack(100 + counts + rng.normal(0, 3, counts.shape))).noise)
+    assert noise.offset[0] == pytest.approx(91, abs=1.5)
+    assert noise.offset[0] + noise.pedestal[0] == pytest.approx(100, abs=2.5)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_photons_on_black_are_not_taken_for_texture(seed):
     rng = np.random.default_rng(seed)

@@ -27,7 +27,7 @@ class Selection(NamedTuple):
 
 def read(path: Path, shape: tuple[int, ...]) -> list[Selection]:
     """The selections on an image of this height and width. Each point counts as one."""
-    rois, selections = roifile.roiread(path), []
+    rois, selections = roifile.roiread(path), list[Selection]()
     for roi in rois if isinstance(rois, list) else [rois]:
         with blaming(f"its selection {roi.name or len(selections) + 1}"):
             selections += _selections(roi, shape)

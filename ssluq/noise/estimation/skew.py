@@ -29,7 +29,8 @@ def of_photons(blocks: Blocks, surface: Surface, readings: Readings | None) -> t
     second, third = (np.mean(detail**k, (1, 2)) / np.sum(_LAPLACIAN**k) for k in (2, 3))
     factor = surface.factor(blocks)
     variance = surface.at(blocks) / factor
-    typical, stated = np.average(variance, weights=weight), max(surface.at_level(np.zeros(())), 0)
+    typical = np.average(variance, weights=weight)
+    stated = max(float(surface.at_level(np.zeros(()))), 0)  # The model's own σ².
     terms = np.stack([1 - stated / variance, -typical / variance])
     design, instruments = surface.gain * factor * second * terms, weight * terms
     instruments *= variance / (variance + 0.2 * typical) ** 3

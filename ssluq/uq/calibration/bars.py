@@ -126,7 +126,7 @@ class ErrorBars(struct.PyTreeNode):
     @property
     def field(self) -> draws.ErrorField:
         """The error's size and correlation, for `uq.measure`."""
-        return draws.ErrorField(self.spread, self.calibration.spectrum)
+        return draws.ErrorField(self.spread, self.calibration.spectrum, self.calibration.doubt)
 
     @property
     def mse_stderr(self) -> jax.Array:

@@ -12,10 +12,14 @@ from ssluq.uq.calibration.quantiles import LEVELS, tabulate
 
 
 class ErrorField(NamedTuple):
-    """A model of e: each entry's root-mean-square `spread`, and the `spectrum` of e / spread."""
+    """A model of e: each entry's root-mean-square `spread`, and the `spectrum` of e / spread.
+
+    `doubt` is the relative standard error of its overall variance.
+    """
 
     spread: Any
     spectrum: Any
+    doubt: Any = 0.0
 
     def draw(self, key: jax.Array) -> jax.Array:
         shape = self.spread.shape

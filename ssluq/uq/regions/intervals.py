@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import ndimage, special
 
 from ssluq import require
 from ssluq.compiling import quick_jit
@@ -26,8 +26,10 @@ from ssluq.uq.regions.probing import quadratic_forms
 
 _DRAWS = 40
 # People measure what stands out, where the error is larger than the image's mean and coherent.
-_BOLDNESS = 100.0
-_REACH, _SOLVES, _COVARIANCE_PRODUCTS = 4, 12, 256
+_BOLDNESS = 30.0
+# A structure's contrast is taken against a Gaussian mean of this width, in pixels.
+_SURROUNDINGS = 6.0
+_REACH, _SOLVES, _COVARIANCE_PRODUCTS = 4, 8, 256
 
 
 class Measurements(NamedTuple):
@@ -71,38 +73,65 @@ def measure(
     if errors is None and not A.complete:
         raise InputError("what is not measured directly needs `errors`, from ErrorBars.field")
     errors = errors or ErrorField(np.zeros_like(estimate), np.zeros(0, np.float32))
-    correction, norms = Correction(observation, errors, _BOLDNESS), functionals.squared_norms
-    count = 0 if A.complete else _DRAWS
+    correction = Correction(observation, errors, _BOLDNESS)
+    keys = [] if A.complete else list(jax.random.split(key, _DRAWS))
+    corrected = _by_pixels if A.footprint == "pixel" else _by_solves
+    change, shown, noise, lost, restored = corrected(keys, correction, estimate, functionals)
+
+    norms = functionals.squared_norms + 1e-300
+    seen = np.clip(shown / norms, 0, 1)
     # A structure that the data cannot see could be as strong as any that they can.
     unknown = np.square(
-        np.ptp(estimate) * norms / (abs(functionals.matrix).max(1).toarray() + 1e-300)
+        np.ptp(estimate) * norms / (abs(functionals.matrix).max(1).toarray() + 1e-150)
     )
-
-    lost, restored = np.zeros((2, count, len(functionals)))
-    if A.footprint == "pixel":
-        support = np.asarray(A.support)
-        own = Functionals(functionals.matrix.multiply(support.ravel()).tocsr(), A.shape)
-        shown, noise = own.squared_norms, _noise_variances(observation, estimate, own)
-        for index in range(count):
-            error = correction.draws(jax.random.fold_in(key, index), estimate)[0]
-            lost[index], restored[index] = functionals(error), -own(error)
-        change, doubt = own(np.where(support, observation.y - estimate, 0)), 0 * noise
-    else:
-        shown = quadratic_forms(functionals, correction.seen, _REACH, _SOLVES, along_axes=True)
-        for index in range(count):
-            draws = correction.draws(jax.random.fold_in(key, index), estimate)
-            lost[index], restored[index] = map(functionals, draws)
-        change, noise = functionals(correction.of(estimate)), 0 * norms
-        doubt = np.mean(restored**2, 0)
-
-    seen = np.clip(shown / (norms + 1e-300), 0, 1)
-    gain = seen * unknown / (seen**2 * unknown + doubt + 1e-300)
-    drawn = np.sum((lost + gain * restored) ** 2, 0) / max(count, 1)
+    gain = seen * unknown / (seen**2 * unknown + np.sum(restored**2, 0) / _DRAWS + 1e-300)
+    gain = np.where(A.complete, 1, gain)
+    drawn = np.sum((lost + gain * restored) ** 2, 0) / _DRAWS
     variance = gain**2 * noise + drawn + (1 - gain * seen) ** 2 * unknown
-    # Satterthwaite's rule, for the draws and for an estimated noise level.
-    scatter = (drawn / (variance + 1e-300)) ** 2 / _DRAWS + observation.noise.uncertainty**2 / 2
-    value = functionals(estimate) + gain * change
-    return Measurements(value, np.sqrt(variance), 1 / (np.asarray(scatter) + 1e-6), seen)
+    if A.footprint == "image":
+        # The draws know nothing of a structure's own lost contrast: up to all that is unseen.
+        around = ndimage.gaussian_filter(estimate, _SURROUNDINGS, axes=A.grid.extent)
+        variance += np.square((1 - seen) * (functionals(estimate - around) + gain * change))
+    # Satterthwaite's rule, for the draws and for the levels of the error and of the noise.
+    scatter = (drawn / (variance + 1e-300)) ** 2 * (1 / _DRAWS + float(errors.doubt) ** 2 / 2)
+    scatter += float(observation.noise.uncertainty) ** 2 / 2 + 1e-6  # type: ignore[arg-type]
+    return Measurements(functionals(estimate) + gain * change, np.sqrt(variance), 1 / scatter, seen)
+
+
+class _Corrected(NamedTuple):
+    """For each functional: ⟨w, B(y − Ax̂)⟩ and ⟨w, BAw⟩; then that correction's error.
+
+    Attributes:
+      noise: The variance of the part that is known exactly.
+      lost, restored: Draws of ⟨w, e⟩, and of the rest of the correction.
+    """
+
+    change: np.ndarray
+    shown: np.ndarray
+    noise: np.ndarray
+    lost: np.ndarray
+    restored: np.ndarray
+
+
+def _by_pixels(
+    keys: list[jax.Array], correction: Correction, estimate: np.ndarray, functionals: Functionals
+) -> _Corrected:
+    observation = correction.observation
+    support = np.ravel(observation.operator.support)
+    own = Functionals(functionals.matrix.multiply(support).tocsr(), functionals.shape)
+    errors = (correction.draws(key, estimate)[0] for key in keys)
+    draws = np.reshape([(functionals(e), -own(e)) for e in errors], (-1, 2, len(own)))
+    noise = _noise_variances(observation, estimate, own)
+    return _Corrected(own(correction.of(estimate)), own.squared_norms, noise, *draws.swapaxes(0, 1))
+
+
+def _by_solves(
+    keys: list[jax.Array], correction: Correction, estimate: np.ndarray, functionals: Functionals
+) -> _Corrected:
+    shown = quadratic_forms(functionals, correction.seen, _REACH, _SOLVES, along_axes=True)
+    draws = [[functionals(each) for each in correction.draws(key, estimate)] for key in keys]
+    change = functionals(correction.of(estimate))
+    return _Corrected(change, shown, 0 * shown, *np.swapaxes(draws, 0, 1))
 
 
 def _noise_variances(
@@ -117,7 +146,9 @@ def _noise_variances(
         return variances
     covariance = functools.partial(_covariance, noise, jax.device_put(estimate))
     is_striped = layer(noise, Striped) is not None
-    forms = quadratic_forms(functionals, covariance, noise.radius, _COVARIANCE_PRODUCTS, is_striped)
+    forms = quadratic_forms(
+        functionals, covariance, noise.radius, _COVARIANCE_PRODUCTS, along_axes=is_striped
+    )
     return np.maximum(forms, 0) * np.divide(variances, smooth, np.ones_like(raw), where=smooth > 0)
 
 

@@ -20,15 +20,18 @@ def quadratic_forms(
     matvec: Callable[[np.ndarray], ArrayLike],
     reach: int,
     products: int,
+    *,
     along_axes: bool = False,
+    is_capped: bool = False,
 ) -> np.ndarray:
-    """⟨w, Mw⟩ of each, in at most this many `products`.
+    """⟨w, Mw⟩ of each, in at most this many `products`, or as many as keep near ones apart.
 
     Args:
       reach: How many entries M mostly spreads over.
       along_axes: Whether it also reaches far along rows and columns, as stripes and aliases do.
+      is_capped: Never take more products, and let near ones share.
     """
-    colours = _colours(functionals, reach, products, along_axes)
+    colours = _colours(functionals, reach, products, along_axes, is_capped)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], len(functionals))
     forms = np.zeros(len(functionals))
     for colour in np.unique(colours):
@@ -41,7 +44,9 @@ def quadratic_forms(
     return forms
 
 
-def _colours(functionals: Functionals, reach: int, most: int, along_axes: bool) -> np.ndarray:
+def _colours(
+    functionals: Functionals, reach: int, most: int, along_axes: bool, is_capped: bool
+) -> np.ndarray:
     """Greedily, the first colour that holds the fewest boxes near each functional's own."""
     matrix, colours = functionals.matrix, np.zeros(len(functionals), int)
     filled = np.flatnonzero(np.diff(matrix.indptr))
@@ -57,5 +62,6 @@ def _colours(functionals: Functionals, reach: int, most: int, along_axes: bool) 
         meets = lows[:, :done] <= highs[:, done, None] + reach
         meets &= highs[:, :done] >= lows[:, done, None] - reach
         conflicts = _NEARNESS * meets.all(0) + along_axes * meets[is_long].any(0)
-        colours[row] = np.bincount(colours[filled[:done]], conflicts, most).argmin()
+        totals = np.bincount(colours[filled[:done]], conflicts, most)
+        colours[row] = totals.argmin() if is_capped or totals.min() < _NEARNESS else len(totals)
     return colours

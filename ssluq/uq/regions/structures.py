@@ -20,7 +20,7 @@ def recovery(
     key: jax.Array, estimator: Estimator, observation: Observation, functionals: Functionals
 ) -> np.ndarray:
     """For each functional w, the share ⟨w, JAw⟩ / ⟨w, w⟩ of a faint structure w that survives."""
-    A, estimator = observation.operator, checked(estimator)
+    estimator = checked(estimator)
 
     @jax.jit
     def respond(observation: Observation, structure: jax.Array) -> jax.Array:
@@ -29,13 +29,10 @@ def recovery(
 
         return jax.jvp(estimate, (observation.y,), (observation.operator(structure),))[1]
 
-    respond_here = functools.partial(respond, observation.checked())
-    return kept_share(functionals, respond_here, A.footprint == "image")
+    return kept_share(functionals, functools.partial(respond, observation.checked()))
 
 
-def kept_share(
-    functionals: Functionals, respond: Callable[[np.ndarray], ArrayLike], aliases: bool
-) -> np.ndarray:
+def kept_share(functionals: Functionals, respond: Callable[[np.ndarray], ArrayLike]) -> np.ndarray:
     """`recovery`, given the estimate's response to a change in the signal."""
-    kept = quadratic_forms(functionals, respond, _REACH, _PRODUCTS, aliases)
+    kept = quadratic_forms(functionals, respond, _REACH, _PRODUCTS, is_capped=True)
     return kept / (functionals.squared_norms + 1e-300)
