@@ -17,7 +17,7 @@ from ssluq import assessment, operators
 
 _DENOISERS = "bm3d", "non_local_means", "non_local_means_smoother", "median", "pytorch"
 _WEIGHTS = "pics_light", "pics_medium", "pics_heavy"
-_SIDE, _CLEAR_GAP, _REPEATS = 256, 0.2, 3
+_SIDE, _CLEAR_GAP, _REPEATS = 256, 0.2, 2
 
 
 def _assessed(

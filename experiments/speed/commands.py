@@ -88,8 +88,9 @@ def bm3d(setting: Setting) -> Scores:
 
 
 def noise2void(setting: Setting) -> Scores:
+    """Four of the microscopy captures. Its training time grows with their number."""
     noisy, truths, floors = scoring.microscopy_pairs(setting)
-    images = list(noisy.values())
+    images = list(noisy.values())[:4]
     return _denoising(images, (truths, floors), functools.partial(n2v.command, quick=setting.quick))
 
 

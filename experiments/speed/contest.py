@@ -55,7 +55,12 @@ def best_setting(
 
     def prepared(threads: int, **chosen: Any) -> Callable[[], Any]:
         work = make(**chosen)
-        return lambda: (torch.set_num_threads(threads), work())
+
+        def run() -> Any:
+            torch.set_num_threads(threads)
+            return work()
+
+        return run
 
     grid = {**choices, "threads": sorted({1, CORES})}
     settings = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
