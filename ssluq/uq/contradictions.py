@@ -26,6 +26,8 @@ _DRAWS, _LEAST_WINDOWS = 4, 12
 _SCORES = np.linspace(1.5, 9, 76, dtype=np.float32)
 # The share of the sums that measures their scatter, and how far under the noise's that may be.
 _TAIL, _LEAST_SCATTER = 0.01, 0.75
+# That scatter is uneven over an image, and the largest sum lies where it is high.
+_UNEVENNESS = 1.08
 
 
 class Contradictions(NamedTuple):
@@ -109,4 +111,4 @@ def _scatter(scores: jax.Array, is_seen: jax.Array) -> jax.Array:
     step = max(scores.size // 2**13, 1) | 1
     sample = jnp.where(is_seen, jnp.abs(scores), jnp.nan).ravel()[::step]
     scatter = jnp.nanquantile(sample, 1 - _TAIL) / norm.isf(_TAIL / 2)
-    return jnp.clip(jnp.nan_to_num(scatter, nan=1), _LEAST_SCATTER, 1)
+    return jnp.clip(jnp.nan_to_num(_UNEVENNESS * scatter, nan=1), _LEAST_SCATTER, 1)

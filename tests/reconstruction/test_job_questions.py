@@ -1,5 +1,6 @@
 """`--regions` and `ssluq assess`, as whole jobs."""
 
+import re
 import sys
 
 import jax
@@ -111,7 +112,8 @@ def test_assess_ranks_functions_and_names_those_that_fail(here, capsys):
     pairs = pd.read_csv("out/differences.csv").set_index(["better", "worse"])
     gap = pairs.loc["mine:median", "mine:narrow"]
     assert abs(gap.mse_difference - true["narrow"] + true["median"]) < 3 * gap.mse_stderr
-    assert "ssluq is the best" in streams.out and streams.out.count("cannot be told apart") == 1
+    assert "ssluq is the best" in streams.out and pairs.told_apart["ssluq"].all()
+    assert re.search("mine:(twin|narrow) and mine:(twin|narrow) cannot be told apart", streams.out)
     assert "<b>two" not in (here / "out/report.html").read_text(encoding="utf-8")
 
 
