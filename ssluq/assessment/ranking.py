@@ -28,21 +28,22 @@ def pairs(scores: Mapping[str, Score]) -> list[dict]:
 def ranked(summary: pd.DataFrame) -> pd.DataFrame:
     """Each candidate's means over the frames that could be scored, from the best down."""
     scored = summary.dropna(subset="excess")
-    means = scored.groupby("candidate")[["excess", "mse", "psnr", "contradictions"]].mean()
+    columns = ["excess", "mse", "mse_stderr", "psnr", "contradictions"]
+    means = scored.groupby("candidate")[columns].mean()
     return means.sort_values("excess").reset_index()
 
 
 def differences(ranking: pd.DataFrame, errors: Sequence[dict], level: float) -> pd.DataFrame:
     """For each two candidates, how much more the worse errs, and if that is beyond chance."""
     table, rows = pd.DataFrame(errors, columns=["first", "second", "luck", "doubt"]), []
+    shared = ranking.loc[ranking["candidate"] == OURS, "mse_stderr"].mean()
     for better, worse in itertools.combinations(ranking.itertuples(), 2):
         own = table[(table["first"] == better.candidate) & (table["second"] == worse.candidate)]
         stderr = np.hypot(np.linalg.norm(own["luck"]), own["doubt"].sum()) / len(own)
         gap = worse.excess - better.excess
-        decibels = (
-            10 * np.log10(worse.mse / better.mse),
-            20 / np.log(10) * stderr / (worse.mse + better.mse),
-        )
+        # A ratio also moves with our own MSE, which both of its terms hold.
+        errors_in_log = 2 * stderr / (worse.mse + better.mse), shared * gap / worse.mse / better.mse
+        decibels = 10 * np.log10(worse.mse / better.mse), 10 / np.log(10) * np.hypot(*errors_in_log)
         is_clear = gap > special.ndtri((1 + level) / 2) * stderr
         rows.append((better.candidate, worse.candidate, gap, stderr, *decibels, is_clear))
     columns = "better worse mse_difference mse_stderr db_difference db_stderr told_apart"
