@@ -13,7 +13,7 @@ import numpy as np
 from ssluq import problems, uq
 from ssluq.compiling import quick_jit
 from ssluq.errors import InputError
-from ssluq.noise import Clipped, Rician
+from ssluq.noise import Clipped, Noise, PoissonGaussian, Rician
 from ssluq.noise.models import layer
 from ssluq.observation import Estimator, Observation
 from ssluq.problems.scans import LocalScan, Scan, guard_of
@@ -175,6 +175,7 @@ def _inverted(
     maps = _Maps(*(each[scan.finer(scan.interior)] for each in _in_own_units(scan, maps)))
     if not np.isfinite(maps.image).all():
         maps = maps._replace(image=start)
+    maps = maps._replace(above=maps.above + _below_black(scan.noise, maps.image))
     mse = _mean_square(maps.error)
     # A posterior mean's error is orthogonal to its distance from any other estimate.
     input_mse = mse + _mean_square(maps.image - start)
@@ -185,6 +186,16 @@ def _inverted(
     figures = mse, stderr, bound, result.risks.sure * frame.unit**2, input_mse
     residual = result.residual[scan.interior]
     return _result(maps, residual, figures, False, reason, "operator", readout)
+
+
+def _below_black(noise: Noise, image: np.ndarray) -> np.ndarray:
+    """How far each pixel lies under the level of no photons. The truth cannot, so it is higher."""
+    camera = layer(noise, PoissonGaussian)
+    if camera is None:
+        return np.zeros_like(image)
+    gain, sigma, offset = (np.asarray(a, float) for a in (camera.gain, camera.sigma, camera.offset))
+    black = np.where(gain > 0, offset - sigma**2 / np.maximum(gain, 1e-30), -np.inf)
+    return np.maximum(black - image, 0).astype(image.dtype)
 
 
 def _readout(
