@@ -16,7 +16,7 @@ from ssluq.problems.tiling import WHOLE, Window
 from ssluq.reconstruction.passes import Frame
 from ssluq.uq.calibration.draws import ErrorField
 from ssluq.uq.debiased import measured
-from ssluq.uq.regions import kept_share
+from ssluq.uq.regions.structures import kept_share, response
 
 _contradictions = quick_jit(uq.contradictions)
 
@@ -112,10 +112,7 @@ class Readout:
 
 @quick_jit
 def _response(estimator: Estimator, observation: Observation, change: Any) -> jax.Array:
-    def estimate(y: jax.Array) -> jax.Array:
-        return estimator(jax.random.key(0), observation.with_y(y))
-
-    return jax.jvp(estimate, (observation.y,), (change,))[1]
+    return response(jax.random.key(0), estimator, observation, change)
 
 
 @quick_jit

@@ -2,6 +2,6 @@
 
 from ssluq.uq.regions.functionals import Functionals
 from ssluq.uq.regions.intervals import Measurements, measure
-from ssluq.uq.regions.structures import kept_share, recovery
+from ssluq.uq.regions.structures import recovery
 
-__all__ = ["Functionals", "Measurements", "kept_share", "measure", "recovery"]
+__all__ = ["Functionals", "Measurements", "measure", "recovery"]

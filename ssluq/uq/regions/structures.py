@@ -24,12 +24,16 @@ def recovery(
 
     @jax.jit
     def respond(observation: Observation, structure: jax.Array) -> jax.Array:
-        def estimate(y: jax.Array) -> jax.Array:
-            return estimator(key, observation.with_y(y))
-
-        return jax.jvp(estimate, (observation.y,), (observation.operator(structure),))[1]
+        return response(key, estimator, observation, observation.operator(structure))
 
     return kept_share(functionals, functools.partial(respond, observation.checked()))
+
+
+def response(
+    key: jax.Array, estimator: Estimator, observation: Observation, change: jax.Array
+) -> jax.Array:
+    """The estimate's derivative along this change of the measurements."""
+    return jax.jvp(lambda y: estimator(key, observation.with_y(y)), (observation.y,), (change,))[1]
 
 
 def kept_share(functionals: Functionals, respond: Callable[[np.ndarray], ArrayLike]) -> np.ndarray:
